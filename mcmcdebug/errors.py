@@ -1,0 +1,49 @@
+"""The ways in which a run can stop early."""
+
+from typing import Any
+
+
+class UsageError(ValueError):
+    """The call or the file cannot be used. The message says what was expected."""
+
+
+class Skip(Exception):
+    """A check does not apply here. The message says why, and what would change that."""
+
+
+class OutOfTime(BaseException):
+    """The run's time limit has passed. Not an `Exception`, so that the user's code cannot swallow it."""
+
+
+class WorkerLost(Exception):
+    """A worker process died, and took its results with it."""
+
+
+class UserCodeError(Exception):
+    """One of the user's functions raised, hung, or returned something that cannot be used.
+
+    Attributes
+    ----------
+    culprit
+        The function's name.
+    problem
+        What it did, as the rest of a sentence that begins with that name.
+    help
+        What to do about it.
+    traceback
+        The user's own frames, if it raised or hung.
+    params, data
+        What it was called with, where that is known.
+    hung
+        Whether it was given up on. Calling it again would cost as long again.
+    """
+
+    def __init__(self, culprit: str, problem: str, help: str, traceback: str | None = None) -> None:
+        super().__init__(culprit, problem, help, traceback)
+        self.culprit, self.problem, self.help, self.traceback = culprit, problem, help, traceback
+        self.params: dict[str, Any] | None = None
+        self.data: Any = None
+        self.hung = False
+
+    def __str__(self) -> str:
+        return f"{self.culprit} {self.problem}"

@@ -1,0 +1,85 @@
+"""Random streams: derived from (root seed, name, replicate), and never left changed."""
+
+import random
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mcmcdebug.errors import UsageError
+
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+Stream = np.random.Generator | np.random.RandomState | random.Random
+
+
+def root_seed(rng: Seed) -> int:
+    """Turn an ``rng`` argument into the integer that replays the run."""
+    if isinstance(rng, int | np.integer) and rng >= 0:
+        return int(rng)
+    try:
+        return int(np.random.default_rng(rng).integers(2**31))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the seed must be a whole number from 0 up, a numpy Generator or None, not {rng!r}") from error
+
+
+def derive(root: int, *names: str | int) -> np.random.SeedSequence:
+    """Return the seed for one named piece of work. It does not depend on what else is run."""
+    return np.random.SeedSequence(root, spawn_key=[zlib.crc32(str(name).encode()) for name in names])
+
+
+def private_streams(functions: Iterable[Any]) -> list[Stream]:
+    """Find the generators that functions keep for themselves: in their module, closure, defaults or object."""
+    found: dict[int, Stream] = {}
+    for function in functions:
+        holders = [getattr(function, "__globals__", {}), getattr(getattr(function, "__self__", function), "__dict__", {})]
+        values = [value for holder in holders for _, value in sorted(holder.items(), key=lambda item: item[0])]
+        values += getattr(function, "__defaults__", None) or ()
+        for cell in getattr(function, "__closure__", None) or ():
+            try:
+                values.append(cell.cell_contents)
+            except ValueError:  # a name that is not bound yet
+                continue
+        found |= {id(v): v for v in values if isinstance(v, Stream) and not isinstance(v, random.SystemRandom)}
+    return list(found.values())
+
+
+def reseed(seed: np.random.SeedSequence, private: Iterable[Stream] = ()) -> np.random.Generator:
+    """Give ``np.random``, ``random`` and each private generator a stream of its own, and return one more."""
+    streams = [np.random, random, *private]
+    # The first eight words are the ones that seed the returned generator.
+    for stream, words in zip(streams, seed.generate_state(8 + 4 * len(streams))[8:].reshape(-1, 4), strict=True):
+        if isinstance(stream, np.random.Generator):
+            stream.bit_generator.state = type(stream.bit_generator)(words).state
+        elif stream is np.random or isinstance(stream, np.random.RandomState):
+            stream.seed(words)
+        else:
+            stream.seed(words.tobytes())  # type: ignore[attr-defined]
+    return np.random.default_rng(seed)
+
+
+@contextmanager
+def preserved(private: Iterable[Stream] = ()) -> Iterator[None]:
+    """Put ``np.random``, ``random`` and the private generators back as they were."""
+    saved = [(stream, _state(stream)) for stream in [np.random, random, *private]]
+    try:
+        yield
+    finally:
+        for stream, state in saved:
+            _restore(stream, state)
+
+
+def _state(stream: Any) -> Any:
+    if isinstance(stream, np.random.Generator):
+        return stream.bit_generator.state
+    return stream.get_state() if hasattr(stream, "get_state") else stream.getstate()
+
+
+def _restore(stream: Any, state: Any) -> None:
+    if isinstance(stream, np.random.Generator):
+        stream.bit_generator.state = state
+    elif hasattr(stream, "set_state"):
+        stream.set_state(state)
+    else:
+        stream.setstate(state)

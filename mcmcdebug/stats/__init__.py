@@ -1,0 +1,1 @@
+"""Statistics on plain arrays. Nothing here knows about samplers."""
