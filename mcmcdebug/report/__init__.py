@@ -1,7 +1,10 @@
 """The result of a run, and the ways to show it."""
 
 from dataclasses import dataclass, field
+from os import PathLike
+from typing import Self
 
+from mcmcdebug.report import files, schema, terminal, wording
 from mcmcdebug.results import CheckResult, Cost, Finding, Verdict
 
 
@@ -34,3 +37,29 @@ class Report:
     effort: str = "standard"
     alpha: float = 1e-5
     versions: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self, path: str | PathLike[str]) -> None:
+        """Save as strict JSON, which holds all that is needed to show the report again."""
+        files.write(path, schema.dumps(self))
+
+    @classmethod
+    def from_json(cls, path: str | PathLike[str]) -> Self:
+        """Read what `to_json` saved. Raises `UsageError` for a broken file or a newer schema."""
+        return schema.read(cls, path)
+
+    def to_html(self, path: str | PathLike[str]) -> None:
+        """Save as one page that needs no other file, no network and no script."""
+        from mcmcdebug.report import page
+
+        files.write(path, page.render(self))
+
+    def _repr_html_(self) -> str:
+        from mcmcdebug.report import page
+
+        return page.framed(self)
+
+    def __str__(self) -> str:
+        return terminal.plain(terminal.lines(self))
+
+    def __repr__(self) -> str:
+        return f"<Report {self.verdict}: {wording.tally(self)}>"

@@ -1,0 +1,8 @@
+"""``python -m mcmcdebug``."""
+
+import sys
+
+from mcmcdebug.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,96 @@
+"""The commands and their flags."""
+
+import argparse
+from typing import Any
+
+from mcmcdebug.checks import CHECKS
+
+_EXITS = "exit codes: 0 pass, 1 fail, 2 the call or the file cannot be used, 3 inconclusive"
+_FILE = """\
+FILE.py defines `model` and `sampler`, or these plain names:
+
+  def simulate(rng): ...              -> (params, data), with params a dict
+  def log_joint(params, data): ...    -> float, up to a constant
+  def update(params, data, rng): ...  -> a dict of new values
+  updates = [update]                  or: def fit(data, draws, rng)
+"""
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, which keeps other commands quick to start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"mcmcdebug {version('mcmcdebug')}")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    """Build the parser."""
+    top = argparse.ArgumentParser(
+        prog="mcmcdebug",
+        description="Find the bug in an MCMC sampler. To see how, run `mcmcdebug demo`.",
+        epilog=_EXITS,
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+
+    def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.\n\n{more}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    check = command("check", "check the sampler in a Python file", f"{_FILE}\n{_EXITS}")
+    check.add_argument("file", metavar="FILE.py")
+    _outputs(check)
+    _check_options(check)
+
+    chains = command("chains", "look for trouble in saved draws", "Draws alone cannot show that a sampler is right.")
+    chains.add_argument("files", nargs="+", metavar="FILE", help="files of draws")
+    chains.add_argument("--log-density", metavar="COLUMN", help="the column that holds the log density")
+    _outputs(chains)
+
+    demo = command("demo", "check a bundled sampler that has a planted bug")
+    _outputs(demo, html="mcmcdebug-report.html")
+
+    explain = command("explain", "say what a check finds, and what it cannot")
+    explain.add_argument("check", nargs="?", metavar="CHECK", help="without one, list the checks")
+
+    render = command("render", "make the HTML report from saved JSON")
+    render.add_argument("report", metavar="REPORT.json")
+    render.add_argument("--html", metavar="PATH", help="where to write the page (default: REPORT.html)")
+    return top
+
+
+def _outputs(command: argparse.ArgumentParser, html: str | None = None) -> None:
+    default = f" (default: {html})" if html else ""
+    command.add_argument("--html", metavar="PATH", default=html, help=f"write the report as one page{default}")
+    command.add_argument("--json", metavar="PATH", help="write the report as JSON")
+
+
+def _check_options(check: argparse.ArgumentParser) -> None:
+    add = check.add_argument_group("what to check").add_argument
+    add("--only", metavar="A,B", action="append", help=f"run only these of: {', '.join(CHECKS)}")
+    add("--skip", metavar="A,B", action="append", help="leave these checks out")
+    add("--update", metavar="A,B", action="append", help="test only these updates; `sampler` is the whole sweep")
+    add("--data", metavar="NAME", help="the variable in the file that holds your real data")
+
+    add = check.add_argument_group("how hard to look").add_argument
+    add("--effort", choices=("quick", "standard", "thorough"), default="standard", help="default: standard")
+    add("--seed", metavar="N", type=int, default=0, help="default: 0")
+    add("--alpha", metavar="P", type=float, default=1e-5, help="the most chance of a false fault (default: 1e-5)")
+    add("--fits", metavar="N", type=int, help="the most calls of `fit` that calibration may make")
+    add("--strict", action="store_true", help="fail on a warning too")
+
+    add = check.add_argument_group("time and workers").add_argument
+    add("--fail-fast", action="store_true", help="stop at the first fault")
+    add("--time-limit", metavar="S", type=float, help="stop after this many seconds, and report what is known")
+    add("--call-timeout", metavar="S", type=float, default=20.0, help="give up on one call after this (default: 20)")
+    add("--jobs", metavar="N", type=int, help="worker processes, -1 for all (default: 1, or -1 with --scheduler)")
+    add("--scheduler", metavar="ADDRESS", help="run the work on this Dask cluster")
+    add("--resume", metavar="DIR", help="keep finished work here, and reuse it in the next run")

@@ -1,0 +1,141 @@
+"""Find the model and the sampler among a file's names, some of which mean something else by chance."""
+
+import difflib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mcmcdebug.errors import UsageError
+from mcmcdebug.model import Model
+from mcmcdebug.sampler import Sampler, WholeRun
+from mcmcdebug.signatures import ARGUMENTS, example, require
+
+# A `load`, `read`, `init` or `fit` that was imported from one of these is not part of a sampler.
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "joblib", "yaml", "torch", "colorama", "ray"}
+_FILE_ARGUMENT = re.compile(r"path|file|fname|folder|url|^(f|fp|fn|name|dir|stream)$")
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """The global names of `file`. `note` is told of a name that looks meant for us and is not used."""
+
+    names: Mapping[str, Any]
+    file: str
+    note: Callable[[str], None]
+
+    def model(self) -> Model:
+        """Return the file's `model`, or build one from its plain functions."""
+        if isinstance(model := self.names.get("model"), Model):
+            return model
+        if "simulate" not in self.names:
+            self._refuse_misnamed("model", Model)
+            raise self._missing("simulate")
+        statistics = self.names.get("statistics")
+        usable = isinstance(statistics, Mapping) and all(map(callable, statistics.values()))
+        return Model(
+            self.names["simulate"],
+            self.names.get("log_joint"),
+            simulate_data=self._optional("simulate_data"),
+            statistics=self.names["statistics"] if usable else {},
+        )
+
+    def sampler(self, model: Model) -> Sampler | WholeRun:
+        """Return the file's `sampler`, or build one from `updates` or `fit`."""
+        sampler = self.names.get("sampler")
+        if not isinstance(sampler, Sampler | WholeRun):
+            sampler = self._plain_sampler()
+        if model.log_joint is None and self.names.get("model") is not model:
+            if isinstance(sampler, Sampler):
+                raise self._missing("log_joint")
+            if hint := self._near("log_joint"):
+                self.note(f"{self.file} does not define `log_joint`{hint}, so the test has less power")
+        return sampler
+
+    def data(self, name: str) -> Any:
+        """Return the variable that holds the real data."""
+        if name not in self.names:
+            raise UsageError(f"--data must name a variable in {self.file}, which has no `{name}`{self._near(name)}")
+        return self.names[name]
+
+    def _plain_sampler(self) -> Sampler | WholeRun:
+        fit = self._own("fit")
+        if fit is not None and not isinstance(self.names.get("updates"), list | tuple):
+            return WholeRun(fit)
+        if "updates" not in self.names:
+            self._refuse_misnamed("sampler", Sampler, WholeRun)
+            found = [name for name, fn in self.names.items() if _arguments(fn)[2:3] == ["rng"]]
+            found = [name for name in found if name not in ARGUMENTS or name == "update"]
+            sample = f". For example:\n\n    updates = [{', '.join(found)}]"
+            raise UsageError(
+                f"{self.file} must define a list `updates` of functions of (params, data, rng), or a function "
+                f"fit(data, draws, rng){self._near('updates') or self._near('fit')}"
+                + (sample if found else f"{example('update')}\n\n    updates = [update_mu]")
+            )
+        load, read = (self._own(role) for role in ("load", "read"))
+        load, read = (None if fn is None or _opens_files(fn) else fn for fn in (load, read))
+        if (load is None) != (read is None):
+            has, lacks = ("read", "load") if load is None else ("load", "read")
+            raise UsageError(
+                f"{self.file} defines `{has}` but not `{lacks}`{self._near(lacks)}. They go together: "
+                f"load(params, data) -> obj, and read(obj) -> params. If `{has}` is something else, rename it"
+            )
+        return Sampler(
+            self.names["updates"],
+            init=self._optional("init"),
+            load=load,
+            read=read,
+            collapsed=self._variables("collapsed"),
+            fixed=self._variables("fixed"),
+        )
+
+    def _own(self, role: str) -> Any:
+        function = self.names.get(role)
+        home = str(getattr(function, "__module__", "")).partition(".")[0]
+        # Wrappers such as `partial` and `attrgetter` are instances of library classes, and still the user's.
+        imported = home in _LIBRARIES and getattr(function, "__name__", None) == role
+        return function if callable(function) and not imported else None
+
+    def _optional(self, role: str) -> Any:
+        function = self._own(role)
+        try:
+            if function is not None:
+                require(function, role)
+        except UsageError as error:
+            self.note(f"{error}, so it is not used")
+            return None
+        return function
+
+    def _variables(self, role: str) -> Iterable[str]:
+        value = self.names.get(role)
+        if isinstance(value, str):
+            return [value]
+        named = isinstance(value, list | tuple | set | frozenset) and all(isinstance(item, str) for item in value)
+        return sorted(self.names[role]) if named else ()
+
+    def _near(self, wanted: str) -> str:
+        others = [n for n in self.names if n not in ARGUMENTS.keys() - {"update"} and not n.startswith("__")]
+        others = [name for name in others if not inspect.ismodule(self.names[name])]
+        close = difflib.get_close_matches(wanted, others, n=1, cutoff=0.7)
+        if not close and wanted == "log_joint":  # log_prob, logp, log_posterior and their like
+            close = [name for name in others if name.startswith("log") and len(_arguments(self.names[name])) == 2]
+        return f" (is `{close[0]}` meant to be `{wanted}`?)" if close else ""
+
+    def _missing(self, role: str) -> UsageError:
+        wanted = f"{role}({', '.join(ARGUMENTS[role])})"
+        return UsageError(f"{self.file} must define a function {wanted}{self._near(role)}{example(role)}")
+
+    def _refuse_misnamed(self, wanted: str, *kinds: type) -> None:
+        for name, value in self.names.items():
+            if isinstance(value, kinds):
+                raise UsageError(f"{self.file} must define `{wanted}`; to check `{name}`, add `{wanted} = {name}`")
+
+
+def _arguments(function: Any) -> list[str]:
+    return list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
+
+
+def _opens_files(function: Any) -> bool:
+    return any(map(_FILE_ARGUMENT.search, _arguments(function)[:1]))

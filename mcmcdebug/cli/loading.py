@@ -1,0 +1,93 @@
+"""Run the user's file as a module, without its ``__main__`` block."""
+
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from mcmcdebug.errors import UsageError
+from mcmcdebug.guard import users_frames
+
+# Source code is never this long. A file that is holds data, and compiling it could fill the memory.
+MOST_BYTES = 20_000_000
+
+
+@contextmanager
+def imported(file: str) -> Iterator[dict[str, Any]]:
+    """Give the file's global names. Until the block ends, prints are silenced and the file's siblings importable."""
+    path = Path(os.path.abspath(file))
+    code = _compiled(file, path)
+    root, packages = path.parent, list[str]()
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, packages = root.parent, [root.name, *packages]
+    stem = path.stem.replace(".", "_")
+    name = ".".join([*packages, stem])
+    if name in sys.modules or (not packages and _taken(name, path)):
+        name = ".".join([*packages, f"{stem}_under_test"])
+    module = ModuleType(name)
+    module.__file__, module.__package__ = str(path), ".".join(packages)
+    folders = list(dict.fromkeys([str(path.parent), str(root)]))
+    with ExitStack() as stack:
+        # The sink outlives the import, because a logging handler made there goes on writing to it.
+        sink = stack.enter_context(open(os.devnull, "w", encoding="utf-8", errors="replace"))
+        stack.enter_context(redirect_stdout(sink))
+        stack.enter_context(redirect_stderr(sink))
+        for attribute in ("path", "argv"):
+            stack.callback(setattr, sys, attribute, getattr(sys, attribute))
+        stack.callback(os.chdir, os.getcwd())
+        sys.path, sys.argv = [*folders, *sys.path], [file]
+        sys.modules[name] = module  # dataclasses look for it there
+        stack.callback(sys.modules.pop, name, None)
+        cloudpickle.register_pickle_by_value(module)  # a worker could not import it
+        stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        _execute(code, module, file)
+        # From here on, a sibling such as `signal.py` must not hide a library that we have yet to import.
+        sys.path = [*sys.path[len(folders) :], *folders] if sys.path[: len(folders)] == folders else sys.path
+        yield vars(module)
+
+
+def _taken(name: str, path: Path) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin != str(path)
+
+
+def _compiled(file: str, path: Path) -> CodeType:
+    expected = "expected a Python file that defines simulate, log_joint and updates"
+    try:
+        with path.open("rb") as stream:
+            source = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}; {expected}") from None
+    if len(source) > MOST_BYTES or path.suffix == ".ipynb":
+        why = "is a notebook" if path.suffix == ".ipynb" else f"is larger than {MOST_BYTES // 10**6} MB"
+        raise UsageError(f"{file} {why}; {expected}")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile(source, str(path), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        place = f"{file}:{error.lineno}" if error.lineno else file
+        line = f"\n\n    {error.text.strip()[:200]}" if error.text else ""
+        raise UsageError(f"{place} has a syntax error: {error.msg}{line}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"{file} cannot be compiled ({error}); {expected}") from None
+
+
+def _execute(code: CodeType, module: ModuleType, file: str) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            exec(code, vars(module))
+    except UsageError:
+        raise
+    except SystemExit:
+        raise UsageError(
+            f'{file} called exit while it was imported; put its script under `if __name__ == "__main__":`'
+        ) from None
+    except Exception as error:
+        raise UsageError(f"{file} raised an error while it was imported:\n{users_frames(error)}") from None

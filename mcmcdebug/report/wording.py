@@ -1,0 +1,103 @@
+"""The sentences that the terminal and the page share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcmcdebug.results import CheckResult, Finding, Status
+
+if TYPE_CHECKING:
+    from mcmcdebug.report import Report
+
+_KINDS = {
+    "model": "likely a problem in the model",
+    "search": "likely a search problem",
+    "math": "likely a math error",
+    "code": "likely a coding error",
+}
+_WORST_FIRST = ("failed", "inconclusive", "warned", "passed", "skipped")
+# Control codes could redraw a terminal, direction overrides reorder a line, and lone surrogates cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Outcome(NamedTuple):
+    """What one check says, in the same words, of one or more subjects. None means the check as a whole."""
+
+    status: Status
+    subjects: tuple[str, ...]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{listed(self.subjects)}: {self.text or self.status}" if self.subjects else self.text
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would act on a display rather than show on it."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 fault" or "2 faults"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """List the subjects of entries."""
+    words = list(names)
+    return (
+        ", ".join(words) if len(words) <= most else f"{', '.join(words[: most - 1])} and {len(words) - most + 1:,} more"
+    )
+
+
+def rank(status: str) -> int:
+    """Order statuses, worst first. One from a later version counts as inconclusive."""
+    return _WORST_FIRST.index(status) if status in _WORST_FIRST else 1
+
+
+def tally(report: "Report") -> str:
+    """Count the findings: "no fault found, 1 warning"."""
+    counts = Counter(finding.severity for finding in report.findings)
+    faults = counts.pop("fault", 0)
+    first = counted(faults, "fault") if faults else "no fault found"
+    return ", ".join([first, *(counted(count, severity) for severity, count in counts.items())])
+
+
+def coverage(report: "Report") -> str:
+    """Count the checks: "9 checks passed, 1 failed, 4 skipped"."""
+    counts = Counter(check.status for check in report.checks)
+    statuses = sorted(counts, key=lambda status: (status != "passed", rank(status)))
+    return ", ".join(f"{counts[s] if i else counted(counts[s], 'check')} {s}" for i, s in enumerate(statuses))
+
+
+def caveat(report: "Report") -> str:
+    """Say what a reader must know to take the verdict rightly."""
+    strict = report.verdict == "fail" and all(finding.severity != "fault" for finding in report.findings)
+    return "; ".join(filter(None, ["warnings count as failures in this run" if strict else "", report.reason]))
+
+
+def cost(report: "Report") -> str:
+    """Sum up what the run took."""
+    spent, unit = report.cost, "fit" if report.updates == ("fit",) else "update"
+    calls = {unit: spent.update_calls, "log_joint": spent.log_joint_calls, "simulate": spent.simulate_calls}
+    return ", ".join([f"{spent.seconds:,.1f} s", *(counted(n, f"{name} call") for name, n in calls.items() if n)])
+
+
+def guess(finding: Finding) -> str:
+    """Name the kind of error. A note is not about an error."""
+    return "" if finding.severity == "note" else _KINDS.get(finding.kind, finding.kind)
+
+
+def outcomes(check: CheckResult) -> list[Outcome]:
+    """Return a check's entries, worst first, with those that say the same thing merged."""
+    groups: dict[tuple[Status, str], list[str]] = {}
+    for entry in check.entries:
+        groups.setdefault((entry.status, entry.text), []).append(entry.subject)
+    merged = [Outcome(status, tuple(subjects), text) for (status, text), subjects in groups.items()]
+    # The reason for a failure or a warning is a finding's headline, which is shown anyway.
+    repeated = any(check.reason == f"{entry.subject}: {entry.text}" for entry in check.entries) or (
+        check.status in ("failed", "warned") and any(entry.status == check.status for entry in check.entries)
+    )
+    if check.reason and not repeated:
+        merged.insert(0, Outcome(check.status, (), check.reason))
+    return sorted(merged, key=lambda outcome: rank(outcome.status))
