@@ -20,7 +20,19 @@ if TYPE_CHECKING:
     from mcmcdebug.runner import check as check
     from mcmcdebug.sampler import Sampler as Sampler, Update as Update, WholeRun as WholeRun
     from mcmcdebug.sampling import sample as sample
-    from mcmcdebug.testing import assert_acceptance_rate as assert_acceptance_rate, assert_calibrated as assert_calibrated, assert_density_matches_simulator as assert_density_matches_simulator, assert_healthy_trace as assert_healthy_trace, assert_kernel_correct as assert_kernel_correct, assert_likelihood_nondecreasing_greedy as assert_likelihood_nondecreasing_greedy, assert_matches_reference as assert_matches_reference, assert_no_faults as assert_no_faults, assert_recovers_truth as assert_recovers_truth, assert_update_correct as assert_update_correct, parametrize_with_checks as parametrize_with_checks
+    from mcmcdebug.testing import (
+        assert_acceptance_rate as assert_acceptance_rate,
+        assert_calibrated as assert_calibrated,
+        assert_density_matches_simulator as assert_density_matches_simulator,
+        assert_healthy_trace as assert_healthy_trace,
+        assert_kernel_correct as assert_kernel_correct,
+        assert_likelihood_nondecreasing_greedy as assert_likelihood_nondecreasing_greedy,
+        assert_matches_reference as assert_matches_reference,
+        assert_no_faults as assert_no_faults,
+        assert_recovers_truth as assert_recovers_truth,
+        assert_update_correct as assert_update_correct,
+        parametrize_with_checks as parametrize_with_checks,
+    )
     from mcmcdebug.tuning import tune as tune
     from mcmcdebug.update_check import check_update as check_update
 
@@ -38,7 +50,19 @@ _MODULES = {
     "runner": ("check",),
     "sampler": ("Sampler", "Update", "WholeRun"),
     "sampling": ("sample",),
-    "testing": ("assert_acceptance_rate", "assert_calibrated", "assert_density_matches_simulator", "assert_healthy_trace", "assert_kernel_correct", "assert_likelihood_nondecreasing_greedy", "assert_matches_reference", "assert_no_faults", "assert_recovers_truth", "assert_update_correct", "parametrize_with_checks"),
+    "testing": (
+        "assert_acceptance_rate",
+        "assert_calibrated",
+        "assert_density_matches_simulator",
+        "assert_healthy_trace",
+        "assert_kernel_correct",
+        "assert_likelihood_nondecreasing_greedy",
+        "assert_matches_reference",
+        "assert_no_faults",
+        "assert_recovers_truth",
+        "assert_update_correct",
+        "parametrize_with_checks",
+    ),
     "tuning": ("tune",),
     "update_check": ("check_update",),
 }

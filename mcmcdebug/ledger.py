@@ -72,5 +72,6 @@ def conclude(
         reason=reason,
         effort=settings.effort,
         alpha=float(settings.alpha),
-        versions={"python": platform.python_version()} | {name: version(name) for name in ("mcmcdebug", "numpy", "scipy")},
+        versions={"python": platform.python_version()}
+        | {name: version(name) for name in ("mcmcdebug", "numpy", "scipy")},
     )

@@ -128,6 +128,7 @@ class Comparison:
 
     ``audit`` and ``greedy`` compare an update with ``log_joint``; ``invariance`` and ``calibration`` compare it with
     ``simulate``; ``density`` compares ``log_joint`` with ``simulate`` for the variable that is the `subject`.
+    ``contract`` compares supports: an update's with ``log_joint``'s, or with that as its subject, ``simulate``'s.
 
     Attributes
     ----------
@@ -150,6 +151,24 @@ class Comparison:
     plots: tuple[Plot, ...] = ()
     lead: dict[str, float] = field(default_factory=dict)
     firm: bool = True
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the diagnosis needs to know about an update, the sweep or ``fit``.
+
+    Attributes
+    ----------
+    partners
+        The later updates that it is tested with, because they redraw what it integrates out.
+    deterministic
+        Whether it gives the same result whatever the seed.
+    """
+
+    variables: tuple[str, ...]
+    calls_log_joint: bool = False
+    partners: tuple[str, ...] = ()
+    deterministic: bool = False
 
 
 Record = Finding | Entry | Plot | Comparison

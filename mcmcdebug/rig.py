@@ -113,6 +113,10 @@ class Rig:
         """Start a chain at a copy of `params`. The updates get `data` itself, so pass a copy of the user's own."""
         return Chain(self, params, data)
 
+    def fresh(self, case: Case) -> "Chain":
+        """Start a chain that shares nothing with `case`."""
+        return Chain(self, case.params, clone(case.data))
+
     def fit(self, data: Any, draws: int, rng: np.random.Generator) -> Draws:
         """Run a `WholeRun`."""
         assert isinstance(self.sampler, WholeRun)
@@ -173,6 +177,9 @@ class Chain:
         self.state: Any = clone(params)
         if rig.load is not None:
             self.state = rig.call("sampler", rig.load, params, data, self.state, data)
+            # An object that seeds its own generator would give every replicate the same draws.
+            for stream in seeds.held(self.state):
+                seeds.restart(stream, np.random.randint(2**32, size=4, dtype=np.uint32))
 
     def step(self, update: Update, rng: np.random.Generator) -> None:
         """Apply one update."""

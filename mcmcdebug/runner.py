@@ -1,29 +1,32 @@
-"""Choose the checks, run them, follow up what they leave open, and build the report."""
+"""Check a sampler against its model."""
 
 import difflib
 import math
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from importlib import import_module
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, replace
 from os import PathLike
-from time import perf_counter
 from typing import Any
 
 from mcmcdebug.checks import CHECKS
-from mcmcdebug.errors import OutOfTime, Skip, UsageError
+from mcmcdebug.errors import UsageError
 from mcmcdebug.guard import Guard
-from mcmcdebug.ledger import Page, conclude
+from mcmcdebug.investigation import Investigation, Progress
+from mcmcdebug.ledger import conclude
 from mcmcdebug.model import Model
 from mcmcdebug.report import Report
-from mcmcdebug.results import Cost
+from mcmcdebug.results import Cost, Entry, Finding
 from mcmcdebug.rig import Rig
 from mcmcdebug.sampler import Sampler, WholeRun
 from mcmcdebug.seeds import Seed, root_seed
 from mcmcdebug.settings import Effort, Settings
+from mcmcdebug.signatures import example
 from mcmcdebug.study import Study
+from mcmcdebug.values import quoted
 
-Progress = Callable[[float, str], None]
+# The checks whose results are weighed against each other, and so are replayed together.
+COMPARING = ("audit", "density", "invariance", "calibration")
 
 
 def check(
@@ -46,26 +49,70 @@ def check(
     time_limit: float | None = None,
     call_timeout: float = 20.0,
 ) -> Report:
-    """Check a sampler against its model."""
+    """Tell whether a sampler is right and, if not, which function is at fault.
+
+    If the model and the sampler are right, the statistical tests together report a fault with probability at most
+    `alpha`. Any other fault comes with a proof.
+
+    Parameters
+    ----------
+    rng
+        A seed or a generator. A seed gives the same findings on any machine and with any number of jobs.
+    effort
+        ``quick`` makes a quarter of the calls of ``standard``, and ``thorough`` four times as many.
+    only, skip
+        Names of checks.
+    updates
+        Names of the updates to test alone; ``sampler`` stands for the whole sweep. By default, all.
+    data
+        Real data, for the checks of mixing, tuning and the posterior predictive.
+    expected
+        For some of the model's statistics, the range (low, high) that simulated data sets should lie in.
+    fits
+        How many short fits calibration may screen a `WholeRun` with.
+    n_jobs
+        The number of worker processes; -1 for one on each core.
+    resume
+        A folder in which calibration keeps its finished fits, and from which it goes on.
+    fail_fast
+        Stop once a fault is found and placed.
+    strict
+        Let a warning fail the run.
+    time_limit
+        Seconds after which the run ends with what it knows. It is then never a pass.
+    call_timeout
+        Seconds after which one call of the user's code is taken to hang. A fit gets 30 times as long.
+
+    Raises
+    ------
+    UsageError
+        If the arguments or the user's functions cannot be used.
+    """
     settings = Settings(
-        seed=root_seed(rng), effort=effort, updates=None if updates is None else _words(updates), data=data,
-        expected=expected or {}, alpha=alpha, fits=fits, n_jobs=n_jobs, resume=resume, fail_fast=fail_fast,
-        strict=strict, time_limit=math.inf if time_limit is None else time_limit, call_timeout=call_timeout,
+        seed=root_seed(rng),
+        effort=effort,
+        updates=None if updates is None else _words(updates),
+        data=data,
+        expected=expected or {},
+        alpha=alpha,
+        fits=fits,
+        n_jobs=n_jobs,
+        resume=resume,
+        fail_fast=fail_fast,
+        strict=strict,
+        time_limit=math.inf if time_limit is None else time_limit,
+        call_timeout=call_timeout,
     )
-    return run(model, sampler, choose(only, skip), settings)
-
-
-def _words(names: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, names.split(",")))) if isinstance(names, str) else tuple(names)
+    return run(model, sampler, choose(only, skip), settings, progress=_show_budget)
 
 
 def choose(only: str | Iterable[str] | None, skip: str | Iterable[str]) -> tuple[str, ...]:
     """Return the chosen checks in the order that they run."""
     wanted, unwanted = CHECKS if only is None else _words(only), _words(skip)
-    for name in (*wanted, *unwanted):
-        if name not in CHECKS:
-            raise UsageError(f"there is no check named {name!r}")
-    return tuple(name for name in CHECKS if name in wanted and name not in unwanted)
+    _require_known((*wanted, *unwanted), CHECKS, "check")
+    if not (chosen := tuple(name for name in CHECKS if name in wanted and name not in unwanted)):
+        raise UsageError(f"no check is left to run; the checks are {', '.join(CHECKS)}")
+    return chosen
 
 
 def run(
@@ -78,14 +125,108 @@ def run(
     progress: Progress = lambda share, text: None,
 ) -> Report:
     """Run the named checks. `file` is the sampler's file, for replay lines."""
+    rig = _rig(model, sampler, settings)
+    investigation = Investigation(Study(rig, settings), names, progress)
+    investigation.run()
+    findings, shrinking = [], Cost()
+    for finding in investigation.findings():
+        replay = _replay(finding, names, settings, file, bool(rig.updates))
+        findings.append(replace(finding, source=finding.source or rig.source(finding.culprit), replay=replay))
+    if not (settings.fail_fast or investigation.stopped or investigation.study.hung):
+        findings, shrinking = _with_small_test(rig, findings, settings, file)
+    spent = zip(astuple(investigation.cost()), astuple(replace(shrinking, seconds=0.0)), strict=True)
+    return conclude(
+        investigation.pages,
+        settings,
+        Cost(*(a + b for a, b in spent)),
+        subject=file or "sampler",
+        updates=tuple(update.name for update in rig.updates) or ("fit",),
+        findings=findings,
+        untested=investigation.stopped or _untested(investigation),
+    )
+
+
+def _rig(model: Model, sampler: Sampler | WholeRun, settings: Settings) -> Rig:
+    if not isinstance(model, Model):
+        raise UsageError(f"the model must be md.Model(simulate, log_joint), not {type(model).__name__}")
+    if not isinstance(sampler, Sampler | WholeRun):
+        raise UsageError(f"the sampler must be md.Sampler([updates]) or md.WholeRun(fit), not {type(sampler).__name__}")
+    if isinstance(sampler, Sampler) and model.log_joint is None:
+        raise UsageError(f"a sampler with updates needs a log_joint{example('log_joint')}")
     rig = Rig(model, sampler, Guard(settings.call_timeout, settings.time_limit))
-    study, began = Study(rig, settings), perf_counter()
-    pages = {name: Page() for name in names}
-    with rig.session():
-        for name, page in pages.items():
+    _require_known(settings.updates or (), (*(update.name for update in rig.updates), "sampler", "fit"), "update")
+    return rig
+
+
+def _words(names: str | Iterable[str]) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, names.split(",")))) if isinstance(names, str) else tuple(names)
+
+
+def _require_known(names: Iterable[str], known: tuple[str, ...], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name).lower(), known, 1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {', '.join(known)}")
+
+
+def _show_budget(share: float, text: str) -> None:
+    """Without a progress bar, still say up front when calibration will take minutes."""
+    if text.startswith("budget: ") and " min" in text:
+        print(f"mcmcdebug calibration {text}", file=sys.__stderr__)
+
+
+def _untested(investigation: Investigation) -> str:
+    """Say why a run that found nothing is still no pass."""
+    pages = investigation.pages
+    if investigation.study.broken:
+        return f"{quoted(sorted(investigation.study.broken))} failed, so not all could be tested"
+    tests = [name for name in ("audit", "invariance", "calibration") if name in pages]
+    entries = [record for name in tests for record in pages[name].records if isinstance(record, Entry)]
+    own = "invariance" if investigation.study.rig.updates else "calibration"
+    if own in tests and all(entry.status == "skipped" for entry in entries):
+        return "no update could be tested"
+    return ""
+
+
+def _replay(finding: Finding, names: tuple[str, ...], settings: Settings, file: str | None, has_updates: bool) -> str:
+    wanted = {finding.check}
+    if finding.check in COMPARING or (finding.severity, finding.kind) == ("fault", "math"):
+        wanted |= set(COMPARING) - ({"calibration"} if has_updates else {"audit", "invariance"})
+    only = ",".join(name for name in names if name in wanted)
+    options = {
+        name: getattr(settings, name)
+        for name in ("effort", "alpha", "fits", "call_timeout")
+        if getattr(settings, name) != getattr(Settings, name)
+    }
+    if file is None:
+        words = [f"only={only!r}", f"rng={settings.seed}", *(f"{name}={value!r}" for name, value in options.items())]
+        return f"md.check(model, sampler, {', '.join(words + ['data=data'] * (settings.data is not None))})"
+    flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    path = f"./{file}" if file.startswith("-") else file
+    return shlex.join(["mcmcdebug", "check", path, "--only", only, "--seed", str(settings.seed), *flags])
+
+
+def _with_small_test(
+    rig: Rig, findings: list[Finding], settings: Settings, file: str | None
+) -> tuple[list[Finding], Cost]:
+    """Shrink the first failure that can be repeated exactly to a test that can be pasted."""
+    names = {update.name for update in rig.updates}
+    for index, finding in enumerate(findings):
+        if (
+            finding.severity == "fault"
+            and finding.check in ("contract", "audit", "greedy")
+            and finding.culprit in names
+        ):
             try:
-                page.records.extend(import_module(f"mcmcdebug.checks.{name}").run(study))
-            except (Skip, ModuleNotFoundError) as reason:
-                page.ended = "skipped", str(reason)
-    cost = Cost(rig.calls["update"], rig.calls["log_joint"], rig.calls["simulate"], perf_counter() - began, rig.guard.seconds)
-    return conclude(pages, settings, cost, subject=file or "sampler", updates=tuple(u.name for u in rig.updates) or ("fit",))
+                from mcmcdebug.shrink import shrink
+            except ImportError:
+                break
+
+            assert isinstance(rig.sampler, Sampler)
+            try:
+                test, cost = shrink(rig.model, rig.sampler, finding, seed=settings.seed, file=file)
+            except KeyboardInterrupt:  # the findings matter more than the test
+                break
+            return [*findings[:index], replace(finding, test=test), *findings[index + 1 :]], cost
+    return findings, Cost()

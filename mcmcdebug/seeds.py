@@ -3,7 +3,7 @@
 import random
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from mcmcdebug.errors import UsageError
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 Stream = np.random.Generator | np.random.RandomState | random.Random
+_SEEDABLE = frozenset({np.random.Generator, np.random.RandomState, random.Random})
 
 
 def root_seed(rng: Seed) -> int:
@@ -21,7 +22,9 @@ def root_seed(rng: Seed) -> int:
     try:
         return int(np.random.default_rng(rng).integers(2**31))
     except (TypeError, ValueError) as error:
-        raise UsageError(f"the seed must be a whole number from 0 up, a numpy Generator or None, not {rng!r}") from error
+        raise UsageError(
+            f"the seed must be a whole number from 0 up, a numpy Generator or None, not {rng!r}"
+        ) from error
 
 
 def derive(root: int, *names: str | int) -> np.random.SeedSequence:
@@ -33,16 +36,20 @@ def private_streams(functions: Iterable[Any]) -> list[Stream]:
     """Find the generators that functions keep for themselves: in their module, closure, defaults or object."""
     found: dict[int, Stream] = {}
     for function in functions:
-        holders = [getattr(function, "__globals__", {}), getattr(getattr(function, "__self__", function), "__dict__", {})]
-        values = [value for holder in holders for _, value in sorted(holder.items(), key=lambda item: item[0])]
+        values = [*held(getattr(function, "__globals__", {})), *held(getattr(function, "__self__", function))]
         values += getattr(function, "__defaults__", None) or ()
         for cell in getattr(function, "__closure__", None) or ():
-            try:
+            with suppress(ValueError):  # a name that is not bound yet
                 values.append(cell.cell_contents)
-            except ValueError:  # a name that is not bound yet
-                continue
-        found |= {id(v): v for v in values if isinstance(v, Stream) and not isinstance(v, random.SystemRandom)}
+        found |= {id(value): value for value in values if type(value) in _SEEDABLE}
     return list(found.values())
+
+
+def held(holder: Any) -> list[Stream]:
+    """Return the generators among a dict's values or an object's attributes, in the order of their names."""
+    items = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+    streams = {str(name): value for name, value in items.items() if type(value) in _SEEDABLE}
+    return [streams[name] for name in sorted(streams)]
 
 
 def reseed(seed: np.random.SeedSequence, private: Iterable[Stream] = ()) -> np.random.Generator:
@@ -50,13 +57,16 @@ def reseed(seed: np.random.SeedSequence, private: Iterable[Stream] = ()) -> np.r
     streams = [np.random, random, *private]
     # The first eight words are the ones that seed the returned generator.
     for stream, words in zip(streams, seed.generate_state(8 + 4 * len(streams))[8:].reshape(-1, 4), strict=True):
-        if isinstance(stream, np.random.Generator):
-            stream.bit_generator.state = type(stream.bit_generator)(words).state
-        elif stream is np.random or isinstance(stream, np.random.RandomState):
-            stream.seed(words)
-        else:
-            stream.seed(words.tobytes())  # type: ignore[attr-defined]
+        restart(stream, words)
     return np.random.default_rng(seed)
+
+
+def restart(stream: Any, words: np.ndarray[Any, Any]) -> None:
+    """Seed a generator of any kind in place."""
+    if isinstance(stream, np.random.Generator):
+        stream.bit_generator.state = type(stream.bit_generator)(words).state
+    else:
+        stream.seed(words if hasattr(stream, "get_state") else words.tobytes())
 
 
 @contextmanager

@@ -22,6 +22,10 @@ class Study:
     ----------
     broken
         Functions that have crashed, hung or changed the data, and so are not to be called again.
+    hung
+        Whether one of them hung.
+    audited
+        Updates that the audit has found exact, which need fewer replicates.
     serial
         Set when the user's code keeps state that we cannot seed. Each worker would get a copy of it, and repeat the
         others' draws.
@@ -30,6 +34,8 @@ class Study:
     def __init__(self, rig: Rig, settings: Settings, announce: Callable[[str], None] = lambda text: None) -> None:
         self.rig, self.settings, self.announce = rig, settings, announce
         self.broken: set[str] = set()
+        self.hung = False
+        self.audited: set[str] = set()
         self.serial = False
         self._done: dict[Callable[..., Any], Any] = {}
 
@@ -48,6 +54,11 @@ class Study:
         if isinstance(self._done[work], Exception):
             raise self._done[work]
         return self._done[work]  # type: ignore[no-any-return]
+
+    def known(self, work: Callable[["Study"], Result]) -> Result | None:
+        """Return what ``once(work)`` gave, if it has been run and did not fail."""
+        result = self._done.get(work)
+        return None if isinstance(result, Exception) else result
 
     def map(
         self,

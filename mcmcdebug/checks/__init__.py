@@ -15,3 +15,6 @@ ADVICE_CHECKS = (
     "posterior_predictive",
 )
 CHECKS = FAULT_CHECKS + ADVICE_CHECKS
+
+# Each statistical check's fixed share of alpha. A sampler has either updates or a fit, so the last two never both run.
+SHARES = {"density": 0.3, "invariance": 0.7, "calibration": 0.7}

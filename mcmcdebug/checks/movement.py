@@ -1,0 +1,155 @@
+"""Does every variable and coordinate that can move, move? A sampler that does nothing is invariant."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from mcmcdebug.errors import UserCodeError
+from mcmcdebug.pilot import Variable
+from mcmcdebug.results import Entry, Finding, Record
+from mcmcdebug.rig import Case
+from mcmcdebug.study import Study
+from mcmcdebug.survey import Survey, require_survey
+from mcmcdebug.survey.walk import LONG_RUN, STILL
+from mcmcdebug.tape import Tape, Untaped
+from mcmcdebug.tape.generator import TapeGenerator
+from mcmcdebug.tape.redirect import redirected
+from mcmcdebug.values import coordinate, flatten, quoted, with_values
+
+SHORT_RUN = 5
+# A coordinate's stillness means something only if its fellows moved at least this often in the same sweeps.
+FELLOWS = 50
+# A discrete coordinate can move if an exact update of it would have done so this often over the pilot's draws.
+EXPECTED_MOVES = 4.0
+# Tapes this narrow make proposals tiny, so that a step which is only far too wide gets accepted.
+SPREADS = (1e-3, 1e-6, 1e-9)
+
+_finding = partial(Finding, kind="code", check="movement")
+
+
+def run(study: Study) -> Iterator[Record]:
+    """Look for variables, then coordinates, then updates, that never move."""
+    found = require_survey(study)
+    study.require_sound()
+    if found.collapsed:
+        yield _finding(
+            severity="note",
+            culprit="sampler",
+            variables=found.collapsed,
+            message=f"{quoted(found.collapsed)} is taken to be collapsed, and the rest is tested without it",
+            help="no update moves it or depends on it. If it is meant to be sampled, its update is missing",
+        )
+    moves = _count_moves(study, found)
+    for name in (*found.still, *found.sweep.variables):
+        variable = found.pilot.variables[name]
+        counts = moves.get(name, np.array([0 if name in found.still else 1]))
+        still = [int(index) for index in np.flatnonzero((counts == 0) & (variable.varies | (variable.shape is None)))]
+        if not still:
+            yield Entry(name, "passed", "every coordinate moves" if variable.size > 1 else "moves")
+        elif counts.any() and np.median(counts[counts > 0]) < FELLOWS:
+            yield Entry(name, "skipped", f"it moves too seldom to tell whether {len(still):,} coordinates ever do")
+        elif movable := [index for index in still[:20] if _can_move(study, found, variable, index)]:
+            finding = _stillness(study, found, variable, still if len(movable) == len(still[:20]) else movable)
+            yield finding
+            yield Entry(name, "failed" if finding.severity == "fault" else "warned", finding.message)
+        else:
+            yield Entry(name, "passed", "what never moves is pinned down by the data or the other variables")
+    for name, habit in found.habits.items():
+        if not habit.moves and not found.still:
+            yield _finding(
+                severity="warning",
+                culprit=name,
+                message=f"`{name}` never changed anything in {LONG_RUN:,} sweeps, so it was not tested",
+                help="see that it returns its new values, and that its proposals can be accepted",
+            )
+
+
+def _count_moves(study: Study, found: Survey) -> dict[str, NDArray[np.int64]]:
+    """Count each coordinate's moves: in short runs on many data sets, and in a long one if some are still at zero."""
+    variables = [found.pilot.variables[name] for name in found.sweep.variables]
+    counts = {v.name: np.zeros(v.size, dtype=np.int64) for v in variables if v.shape is not None}
+    rng = study.rng("movement")
+    runs = [(case, SHORT_RUN) for case in found.pilot.sound] + [(found.pilot.sound[0], LONG_RUN)]
+    for case, sweeps in runs:
+        if all(np.all((counts[v.name] > 0) | ~v.varies) for v in variables if v.name in counts):
+            break
+        chain, before = study.rig.fresh(case), {name: flatten(case.params[name]) for name in counts}
+        for _ in range(sweeps):
+            for update in study.rig.updates:
+                chain.step(update, rng)
+                params = chain.params()
+                for name in found.habits[update.name].moves & counts.keys():
+                    if (after := flatten(params[name])).shape == before[name].shape:
+                        counts[name] += np.abs(after - before[name]) > STILL * np.abs(after)
+                        before[name] = after
+    return counts
+
+
+def _can_move(study: Study, found: Survey, variable: Variable, index: int) -> bool:
+    """Tell whether ``log_joint`` gives weight to other values of a coordinate, or of a variable that never moves."""
+    whole = variable.name in found.still
+    cases, chance = found.pilot.sound, 0.0
+    for case, donor in zip(cases, cases[1:], strict=False):
+        template = case.params[variable.name]
+        x, other = flatten(template), flatten(donor.params[variable.name])
+        candidates = [donor.params[variable.name]] if whole else []
+        if variable.shape is not None:
+            y = x.copy()
+            y[index] = other[index] if variable.discrete else x[index] + 1e-4 * (other[index] - x[index])
+            candidates += [with_values(template, y)] if y[index] != x[index] else []
+            candidates += [with_values(template, x + 1e-4 * (other - x))] if whole and not variable.discrete else []
+        here = study.rig.log_joint_or_nan(*case)
+        gains = [study.rig.log_joint_or_nan(case.params | {variable.name: c}, case.data) - here for c in candidates]
+        chance += np.nan_to_num(expit(gains)).max(initial=0.0)
+        if chance > EXPECTED_MOVES:
+            return True
+    return False
+
+
+def _stillness(study: Study, found: Survey, variable: Variable, still: list[int]) -> Finding:
+    name = variable.name
+    movers = [update for update, habit in found.habits.items() if name in habit.moves]
+    subject = quoted(coordinate(name, variable.shape or (), index) for index in still) if movers else f"`{name}`"
+    evidence = (
+        f"no change in {LONG_RUN:,} sweeps of one chain, nor in short runs on {len(found.pilot.sound)} data sets",
+    )
+    if timid := _moves_when_steered(study, found.pilot.sound[0], name, still):
+        return _finding(
+            severity="warning", kind="search", culprit=timid, variables=(name,), evidence=evidence,
+            message=f"`{timid}` can move {subject}, but its proposals are never accepted",
+            help="its steps are far too wide; make them smaller",
+        )  # fmt: skip
+    if movers:
+        culprit = movers[0] if len(movers) == 1 else "sampler"
+        message = f"`{culprit}` never moves {subject}"
+        advice = "look at the bounds of the loop or slice that picks the coordinates"
+    else:
+        culprit, message = "sampler", f"no update ever moves {subject}"
+        advice = (
+            "add its update to the list, and see that it returns its new value. "
+            f'If the sampler is meant to condition on it, say so with `fixed=["{name}"]`'
+        )
+    return _finding(
+        severity="fault", culprit=culprit, variables=(name,), message=message, evidence=evidence, help=advice
+    )
+
+
+def _moves_when_steered(study: Study, case: Case, name: str, still: list[int]) -> str | None:
+    """Return an update that moves these coordinates when its draws are steered towards tiny steps."""
+    generator, old = TapeGenerator(), flatten(case.params[name])
+    for update in study.rig.updates:
+        for seed, spread in enumerate(SPREADS * 4):
+            chain = study.rig.fresh(case)
+            generator.rewind(Tape(seed, spread), 100_000)
+            try:
+                with redirected(generator):
+                    chain.step(update, generator)
+                new = flatten(chain.params()[name])
+            except (Untaped, UserCodeError):  # our steering is to blame
+                break
+            if new.shape == old.shape and np.any(np.abs(new - old)[still] > STILL * np.abs(old[still])):
+                return update.name
+    return None

@@ -1,0 +1,124 @@
+"""Put a move that is known to keep ``log_joint`` to the test, starting from ``simulate``'s draws.
+
+The move is a symmetric proposal with Barker's acceptance, so it is reversible. If the two descriptions agree, then
+(chance of accepting) x (any antisymmetric function of the two states) has mean zero, at boundaries too.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from mcmcdebug.experiments.engine import Batch, unfinished
+from mcmcdebug.experiments.freedom import HABITS, habits
+from mcmcdebug.experiments.paired import simulate_at
+from mcmcdebug.experiments.statistics import Statistic, Statistics, choose_statistics
+from mcmcdebug.pilot import Pilot, Variable
+from mcmcdebug.rig import Case, Rig
+from mcmcdebug.values import Floats, with_values
+
+# Coordinates tried in each replicate, each in two directions.
+COORDINATES = 3
+# Steps vary by this factor either way, since the posterior's scale varies with the data.
+JITTER = 0.6
+# The fall in the log joint over a well-sized step, which is then about 1.4 posterior sd.
+TYPICAL_FALL = 1.0
+
+
+@dataclass(frozen=True)
+class OwnMove:
+    """Move single coordinates of one variable, within the box and the habits that the pilot's draws keep to."""
+
+    name: str
+    size: int | None
+    chosen: Statistics
+    steps: Floats
+    box: tuple[Floats, Floats]
+    habits: tuple[str, ...]
+    labels: Floats | None
+    whole: bool
+    multiply: bool
+
+    @classmethod
+    def tuned(cls, rig: Rig, rng: np.random.Generator, pilot: Pilot, variable: Variable) -> "OwnMove":
+        """Build the move, with steps of about the posterior's size."""
+        move = cls(
+            name=variable.name,
+            size=pilot.size,
+            chosen=choose_statistics(rig, pilot, [variable.name], whole_state=False),
+            steps=variable.location[1],
+            box=(variable.draws.min(axis=0), variable.draws.max(axis=0)),
+            habits=habits(pilot, variable),
+            labels=variable.labels,
+            whole=variable.discrete,
+            multiply=variable.floor is not None,
+        )
+        for _ in range(4 if variable.labels is None else 0):
+            falls = [-np.mean(g) for case in pilot.sound[:16] if (g := [g for _, g in move._proposals(rig, rng, case)])]
+            fall = max(float(np.median(np.abs(falls))), 1e-3) if falls else 100.0
+            move = replace(move, steps=np.minimum(move.steps * (TYPICAL_FALL / fall) ** 0.5, variable.location[1]))
+        return move
+
+    def scored(self, rig: Rig, rng: np.random.Generator, pilot: Pilot) -> bool:
+        """Tell whether any move changes the log joint by a finite amount."""
+        return any(
+            rig.log_joint_or_nan(*state) != rig.log_joint_or_nan(*case)
+            for case in pilot.sound[:40]
+            for state, _ in self._proposals(rig, rng, case)
+        )
+
+    @property
+    def statistics(self) -> Sequence[Statistic]:
+        """What the columns are."""
+        return (*self.chosen.columns, Statistic("log joint", "the state"))
+
+    def __call__(self, rig: Rig, rng: np.random.Generator, count: int) -> Batch:
+        truths = {index: case for index in range(count) if (case := simulate_at(rig, rng, self.size))}
+        moves = [(i, state, gain) for i, case in truths.items() for state, gain in self._proposals(rig, rng, case)]
+        batch = unfinished(count, self.statistics)
+        batch["bounded"][list(truths)] = 0.0
+        if moves:
+            rows, states, gains = zip(*moves, strict=True)
+            before = np.zeros((count, len(self.chosen.columns)))
+            before[list(truths)] = self.chosen.raw(rig, list(truths.values()))
+            signs = np.nan_to_num(np.sign(self.chosen.raw(rig, states) - before[list(rows)]))
+            terms = expit(gains)[:, None] * np.column_stack([signs, np.tanh(np.array(gains) / 2)])
+            np.add.at(batch["bounded"], list(rows), terms / (2 * min(COORDINATES, self._most)))
+        return batch
+
+    @property
+    def _most(self) -> int:
+        return self.steps.size if self.chosen.summaries[0].shape is not None else COORDINATES
+
+    def _proposals(self, rig: Rig, rng: np.random.Generator, case: Case) -> Iterator[tuple[Case, float]]:
+        """Yield proposed states, each with the log of its acceptance ratio."""
+        template = case.params[self.name]
+        x = np.asarray(template, dtype=float).ravel()
+        if not x.size or not self._keeps_habits(x, template):
+            return
+        here = rig.log_joint_or_nan(*case)
+        for index in rng.choice(x.size, COORDINATES, replace=False) if x.size > COORDINATES else range(x.size):
+            low, high, step = (values[index % len(values)] for values in (*self.box, self.steps))
+            for value in self._values(rng, x[index], step) if low <= x[index] <= high else ():
+                y = x.copy()
+                y[index] = value
+                if low <= value <= high and self._keeps_habits(y, template):
+                    state = Case(case.params | {self.name: with_values(template, y)}, case.data)
+                    gain = rig.log_joint_or_nan(*state) - here + (np.log(value / x[index]) if self.multiply else 0.0)
+                    if np.isfinite(gain):
+                        yield state, gain
+
+    def _values(self, rng: np.random.Generator, old: float, step: float) -> Sequence[float]:
+        if self.labels is not None:
+            others = self.labels[self.labels != old]
+            return () if others.size == self.labels.size else rng.permutation(others)[:2].tolist()
+        step *= np.exp(JITTER * rng.standard_normal())
+        if self.multiply:
+            return old * np.exp(step), old * np.exp(-step)
+        step = np.ceil(step) if self.whole else step
+        return old + step, old - step
+
+    def _keeps_habits(self, x: Floats, template: Any) -> bool:
+        return all(HABITS[name](x.reshape(np.shape(template) or 1)) for name in self.habits)

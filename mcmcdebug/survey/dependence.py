@@ -1,0 +1,101 @@
+"""Find out what depends on what, by changing one variable and holding everything else, the seeds included."""
+
+from collections.abc import Iterable, Iterator
+from itertools import cycle, islice
+
+import numpy as np
+
+from mcmcdebug.errors import UserCodeError
+from mcmcdebug.pilot import Pilot
+from mcmcdebug.rig import Case
+from mcmcdebug.sampler import Update
+from mcmcdebug.study import Study
+from mcmcdebug.survey.walk import Habits
+from mcmcdebug.values import Params, same
+
+# A Metropolis step shows what it depends on only when a decision changes, which takes several tries.
+TRIALS = 24
+# Differences below this share of the values compared are rounding.
+NOISE = 1e-9
+
+
+class Dependence:
+    """Answers questions about one sampler and its ``log_joint``. `donors` are other states for the pilot's data."""
+
+    def __init__(self, study: Study, pilot: Pilot, habits: dict[str, Habits], donors: list[Params]) -> None:
+        self.study, self.pilot, self.habits, self.donors = study, pilot, habits, donors
+        self._uses: dict[tuple[str, str, int], bool | None] = {}
+
+    def uses(self, update: Update, name: str, trials: int = TRIALS) -> bool | None:
+        """Tell whether the update's result depends on the old value of a variable. None if we cannot tell."""
+        key = update.name, name, trials
+        if key not in self._uses:
+            self._uses[key] = self._differs(update, self.habits[update.name].moves, self._swaps([name], trials))
+        return self._uses[key]
+
+    def steers(self, update: Update, name: str) -> bool:
+        """Tell whether a variable that is constant in ``simulate`` affects other variables once it has changed."""
+        pairs = [(case, case.params | {name: donor[name]}) for case, donor in self._walked()]
+        return self._differs(update, self.habits[update.name].moves - {name}, pairs) is not False
+
+    def scored(self, name: str) -> bool:
+        """Tell whether ``log_joint`` depends on a variable."""
+        density = self.study.rig.log_joint_or_nan
+        swaps = self._swaps([name], TRIALS // 3, anywhere=True)
+        return any(density(*case) != density(other, case.data) for case, other in swaps)
+
+    def coupled(self, block: Iterable[str], name: str) -> bool:
+        """Tell whether, by ``log_joint``, the conditional of `block` depends on a variable."""
+        density, tried = self.study.rig.log_joint_or_nan, False
+        for index, (case, moved) in enumerate(self._swaps(sorted(block), TRIALS // 3)):
+            if other := self._swap(case, index + 1, [name], anywhere=True):
+                states = [case.params, moved, other, moved | {name: other[name]}]
+                values = np.array([density(state, case.data) for state in states])
+                if not abs(values @ [1, -1, -1, 1]) <= NOISE * (1 + np.abs(values).max()) < np.inf:
+                    return True
+                tried = True
+        return not tried
+
+    def _differs(self, update: Update, watched: set[str], pairs: Iterable[tuple[Case, Params]]) -> bool | None:
+        if update.name in self.study.broken or not self.habits[update.name].reproducible:
+            return None
+        answer = None if watched else False
+        for trial, (case, other) in enumerate(pairs if watched else ()):
+            results = []
+            for params in (case.params, other):
+                rng = self.study.rng("dependence", trial)
+                try:
+                    chain = self.study.rig.fresh(Case(params, case.data))
+                    for _ in range(self.habits[update.name].delay):
+                        chain.step(update, rng)
+                    results.append(chain.params())
+                except UserCodeError:  # we made this state, so it is no fault; but the change mattered
+                    return True
+            if not all(same(results[0][name], results[1][name], rtol=NOISE) for name in watched):
+                return True
+            answer = False
+        return answer
+
+    def _walked(self) -> Iterator[tuple[Case, Params]]:
+        return zip(self.pilot.sound, self.donors, strict=False)
+
+    def _swaps(self, names: list[str], count: int, *, anywhere: bool = False) -> Iterator[tuple[Case, Params]]:
+        for index, case in enumerate(islice(cycle(self.pilot.sound[: len(self.donors)]), count)):
+            if other := self._swap(case, index, names, anywhere=anywhere):
+                yield case, other
+
+    def _swap(self, case: Case, index: int, names: list[str], *, anywhere: bool) -> Params | None:
+        """Give some variables other values: far ones from the prior if they will do, or else the walk's.
+
+        Unless `anywhere`, the state stays in the support: outside it, a right slice sampler never returns.
+        """
+        prior = self.pilot.sound[-1 - index % len(self.pilot.sound)].params
+        for donor in (prior, *(donor for walked, donor in self._walked() if walked is case)):
+            if any(np.shape(donor[name]) != np.shape(case.params[name]) for name in names):
+                continue
+            other = case.params | {name: donor[name] for name in names}
+            if same([donor[name] for name in names], [case.params[name] for name in names]):
+                continue
+            if anywhere or np.isfinite(self.study.rig.log_joint_or_nan(other, case.data)):
+                return other
+        return None
