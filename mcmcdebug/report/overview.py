@@ -1,0 +1,63 @@
+"""Arrange a report's entries for the page: the table of updates by checks, and what was left untested."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcmcdebug.report import explanations, wording
+from mcmcdebug.results import Entry
+
+if TYPE_CHECKING:
+    from mcmcdebug.report import Report
+
+# The table belongs on the first screen. Past this many rows it shows the worst.
+_MOST_ROWS = 12
+
+
+class Table(NamedTuple):
+    """Subjects by checks. A cell is None where the check has nothing to say of the subject."""
+
+    corner: str
+    columns: list[str]
+    rows: dict[str, list[Entry | None]]
+    left_out: int
+
+
+def table(report: "Report") -> Table:
+    """Cross the updates with the checks that test them one by one. Without updates, use whatever was tested."""
+    updates = set(report.updates)
+    checks = [c for c in report.checks if any(entry.subject in updates for entry in c.entries)]
+    if checks:
+        corner, subjects = "update", [*report.updates, "sampler"]
+    else:
+        checks = [check for check in report.checks if check.entries]
+        corner, subjects = "subject", list(dict.fromkeys(e.subject for check in checks for e in check.entries))
+    # Where a check has several entries for one subject, the worst comes last and so is kept.
+    columns = [{e.subject: e for e in sorted(c.entries, key=lambda e: -wording.rank(e.status))} for c in checks]
+    rows = {s: cells for s in subjects if any(cells := [column.get(s) for column in columns])}
+    worst = sorted(rows, key=lambda s: min(wording.rank(cell.status) for cell in rows[s] if cell))[:_MOST_ROWS]
+    shown = {subject: cells for subject, cells in rows.items() if subject in worst}
+    return Table(corner, [check.name for check in checks], shown, len(rows) - len(shown))
+
+
+def tested(report: "Report") -> dict[str, list[wording.Outcome]]:
+    """Return, for each check that ran, what it made of its subjects."""
+    return {
+        check.name: [outcome for outcome in wording.outcomes(check) if outcome.status != "skipped"]
+        for check in report.checks
+        if check.status != "skipped"
+    }
+
+
+def untested(report: "Report") -> dict[str, list[wording.Outcome]]:
+    """Return, by check, all that was skipped or left unfinished."""
+    gaps = {
+        check.name: [outcome for outcome in wording.outcomes(check) if outcome.status in ("skipped", "inconclusive")]
+        for check in report.checks
+    }
+    return {name: outcomes for name, outcomes in gaps.items() if outcomes}
+
+
+def unchosen(report: "Report") -> list[str]:
+    """Return the checks of a full run that this one did not include."""
+    ran = {check.name for check in report.checks}
+    full = list(explanations.OF_A_FULL_RUN)
+    return [name for name in full if name not in ran] if report.updates and ran <= set(full) else []

@@ -1,0 +1,122 @@
+"""A report as one HTML page. The only module that imports jinja2, whose autoescaping keeps the user's text text."""
+
+import html
+import textwrap
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from mcmcdebug.report import explanations, overview, wording
+from mcmcdebug.results import Plot, Source
+
+if TYPE_CHECKING:
+    from mcmcdebug.report import Report
+    from mcmcdebug.report.plots import Drawing
+
+# These keep the page small enough to send, whatever the model's size. Each cut is stated where it is made.
+_MOST_PLOTS, _MOST_FINDINGS, _MOST_ITEMS, _MOST_SOURCE_LINES, _MOST_CHARACTERS = 24, 20, 20, 80, 5000
+_SIGNS = {"passed": "✓", "failed": "✕", "warned": "!", "inconclusive": "?", "skipped": "\N{EN DASH}"}
+
+
+class Figure(NamedTuple):
+    """A plot, drawn."""
+
+    plot: Plot
+    drawing: "Drawing"
+
+
+class Listing(NamedTuple):
+    """One row of the index of a pytest run. `stem` is the name of the report's files, without a suffix."""
+
+    stem: str
+    outcome: str
+    report: "Report"
+
+
+def render(report: "Report", *, in_frame: bool = False) -> str:
+    """Return the page."""
+    findings = report.findings[:_MOST_FINDINGS]
+    groups = [finding.plots for finding in findings] + [check.plots for check in report.checks]
+    figures = _figures(groups, first=len(findings))
+    return _template("report.html").render(
+        report=report,
+        in_frame=in_frame,
+        findings=list(zip(findings, figures, strict=False)),
+        check_figures=dict(zip((check.name for check in report.checks), figures[len(findings) :], strict=True)),
+        plots_left_out=sum(map(len, groups)) - sum(map(len, figures)),
+        table=overview.table(report),
+        tested=overview.tested(report),
+        untested=overview.untested(report),
+        unchosen=overview.unchosen(report),
+    )
+
+
+def framed(report: "Report") -> str:
+    """Return the page in a frame, so that its styles and a notebook's leave each other alone."""
+    return (
+        f'<iframe title="mcmcdebug report" sandbox srcdoc="{html.escape(render(report, in_frame=True))}" '
+        'style="width: 100%; height: 680px; border: 1px solid #8884; border-radius: 6px; resize: vertical"></iframe>'
+    )
+
+
+def index(listings: Iterable[Listing]) -> str:
+    """Return the page that links to the reports of a pytest run, worst first."""
+    order = {"failed": 0, "passed": 2, "skipped": 3}
+    ranked = sorted(listings, key=lambda listing: (order.get(listing.outcome, 1), listing.report.subject))
+    return _template("index.html").render(listings=ranked)
+
+
+def _figures(groups: list[tuple[Plot, ...]], *, first: int) -> list[list[Figure]]:
+    """Draw as many plots as fit: those of the `first` groups, then one from each other group in turn."""
+    places = [(group, place) for group, plots in enumerate(groups) for place in range(len(plots))]
+    places.sort(key=lambda pair: (0, *pair) if pair[0] < first else (1, *pair[::-1]))
+    figures: list[list[Figure]] = [[] for _ in groups]
+    for group, place in places[:_MOST_PLOTS]:
+        from mcmcdebug.report.plots import draw
+
+        plot = groups[group][place]
+        figures[group].append(Figure(plot, draw(plot, f"plot{group}-{place}")))
+    return figures
+
+
+def _template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mcmcdebug.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"prose": _prose, "numbered": _numbered}
+    environment.globals |= {"wording": wording, "signs": _SIGNS, "most": _MOST_ITEMS, "question": explanations.question}
+    return environment
+
+
+def _shown(value: Any) -> Any:
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    cut = " ... (cut short; the JSON has it all)" if len(value) > _MOST_CHARACTERS else ""
+    return wording.printable(value[:_MOST_CHARACTERS]) + cut
+
+
+def _prose(text: str) -> Markup:
+    """Set what stands between backticks as code."""
+    parts = _shown(text).split("`")
+    if len(parts) % 2 == 0:
+        parts[-2:] = ["`".join(parts[-2:])]
+    return Markup().join(Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts))
+
+
+def _numbered(source: Source) -> list[tuple[int | str, str]]:
+    lines = textwrap.dedent(source.text).rstrip().split("\n")
+    shown: list[tuple[int | str, str]] = list(enumerate(lines[:_MOST_SOURCE_LINES], source.line))
+    return shown + ([("", f"... and {len(lines) - len(shown):,} more lines")] if len(lines) > len(shown) else [])

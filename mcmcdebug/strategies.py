@@ -1,0 +1,97 @@
+"""Hypothesis strategies for properties of your own. The only module that imports Hypothesis.
+
+Examples
+--------
+>>> @given(joint_draws(model), generators())  # doctest: +SKIP
+... def test_variance_stays_positive(draw, rng):
+...     assert update_var(draw.params, draw.data, rng)["var"] > 0
+"""
+
+import math
+import random
+import tempfile
+from collections.abc import Callable
+
+import hypothesis
+import numpy as np
+from hypothesis import configuration
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample
+
+from mcmcdebug import seeds
+from mcmcdebug.errors import UsageError, UserCodeError
+from mcmcdebug.guard import Guard
+from mcmcdebug.model import Model
+from mcmcdebug.rig import Case, Rig
+from mcmcdebug.sampler import Sampler
+from mcmcdebug.signatures import keyword
+
+__all__ = ["generators", "joint_draws"]
+
+_SEEDS = st.integers(0, 2**32 - 1)
+
+
+def joint_draws(model: Model, *, data_size: int | st.SearchStrategy[int] | None = None) -> st.SearchStrategy[Case]:
+    """Draw ``(params, data)`` from the model's ``simulate``. Each `params` is a valid state for its `data`.
+
+    Hypothesis favours and repeats simple examples, so use these for what must hold at every state, not for averages.
+
+    Parameters
+    ----------
+    data_size
+        A size, or a strategy for one. By default, where ``simulate`` takes ``data_size``, sizes run from 1 to the
+        usual one, and a failure shrinks to the smallest. Those at which ``simulate`` raises are then left out.
+    """
+    if not isinstance(model, Model):
+        raise UsageError(f"joint_draws takes an md.Model, not {type(model).__name__}")
+    if data_size is not None and keyword(model.simulate, "data_size") is None:
+        raise UsageError("data_size needs a simulate that takes it, as in `def simulate(rng, data_size=20)`")
+    usual = model.data_size
+    rig = Rig(model, Sampler([lambda params, data, rng: None]), Guard(math.inf))
+
+    def draw(size: int | None, seed: int) -> Case:
+        try:
+            with seeds.preserved(rig.private_streams):
+                return rig.simulate(rig.seeded(np.random.SeedSequence(seed)), size)
+        except UserCodeError as error:
+            hypothesis.assume(data_size is not None or size in (None, usual))
+            raise UsageError(f"{error}\n{error.traceback}") from None
+
+    sizes: st.SearchStrategy[int | None] = data_size if isinstance(data_size, st.SearchStrategy) else st.just(data_size)
+    if data_size is None and usual:
+        sizes = st.integers(1, usual)
+    return st.builds(draw, sizes, _SEEDS)
+
+
+def generators() -> st.SearchStrategy[np.random.Generator]:
+    """Draw seeded generators, to pass to an update as ``rng``."""
+    return st.builds(np.random.default_rng, _SEEDS)
+
+
+def _least(
+    counts: tuple[int, ...], holds: Callable[[tuple[int, ...]], bool], *, seed: int, examples: int
+) -> tuple[int, ...] | None:
+    """Find indices, each below its count, for which `holds` is true, and shrink them. This serves `shrink`.
+
+    Counts must be at most 100. Above that, Hypothesis mixes in constants from whatever source files are loaded, and
+    the result would not depend on `seed` alone.
+    """
+    options = hypothesis.settings(
+        max_examples=examples,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    indices = st.tuples(*(st.integers(0, count - 1) for count in counts))
+    storage = configuration.storage_directory(intent_to_write=False)
+    # Even without a database, Hypothesis keeps caches in a folder, by default in the user's own.
+    with tempfile.TemporaryDirectory() as scratch, seeds.preserved():
+        configuration.set_hypothesis_home_dir(scratch)
+        try:
+            return hypothesis.find(indices, holds, settings=options, random=random.Random(seed))
+        except NoSuchExample:
+            return None
+        finally:
+            configuration.set_hypothesis_home_dir(getattr(storage, "path", storage))  # older versions give a Path
