@@ -198,7 +198,7 @@ def _searches(values: dict[str, list[NDArray[Any]]]) -> Iterator[Iterator[Symmet
         yield _most_first([moves for moves in options if moves])
     pairs = (pair for pair in combinations(values, 2) if shapes[pair[0]] == shapes[pair[1]])
     yield (Symmetry("labels", (Move("exchange", pair),)) for pair in pairs)
-    signed = [Move("negate", (name,)) for name, arrays in values.items() if arrays[0].dtype.kind in "if"]
+    signed = [Move("negate", (name,)) for name in values if name not in tops]
     yield (Symmetry("sign", some) for size in range(1, len(signed) + 1) for some in combinations(signed, size))
 
 
