@@ -51,8 +51,11 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 
             item.stash.setdefault(_KEPT, []).append(schema.dumps(report))
 
-    test = config.stash[_DEFAULTS]._replace(address=config.cwd_relative_nodeid(item.nodeid), keep=keep)
-    with running_test.entered(test):
+    # A node id starts from the root directory, and a command line from where pytest was started.
+    here = config.invocation_params.dir
+    file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
+    address = f"{file}::{item.nodeid.partition('::')[2]}"
+    with running_test.entered(config.stash[_DEFAULTS]._replace(address=address, keep=keep)):
         return (yield)
 
 

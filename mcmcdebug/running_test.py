@@ -1,4 +1,4 @@
-"""What the pytest plugin tells the assertions, and what they hand back. Imports nothing heavy, as the plugin must not."""
+"""What the pytest plugin tells the assertions, and what they hand back. Like the plugin, it imports nothing heavy."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -11,6 +11,7 @@ import math
 import random
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import hypothesis
 import numpy as np
@@ -85,7 +86,7 @@ def _least(
         verbosity=hypothesis.Verbosity.quiet,
     )
     indices = st.tuples(*(st.integers(0, count - 1) for count in counts))
-    storage = configuration.storage_directory(intent_to_write=False)
+    storage: Any = configuration.storage_directory(intent_to_write=False)
     # Even without a database, Hypothesis keeps caches in a folder, by default in the user's own.
     with tempfile.TemporaryDirectory() as scratch, seeds.preserved():
         configuration.set_hypothesis_home_dir(scratch)

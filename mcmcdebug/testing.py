@@ -7,7 +7,7 @@ and ``--mcmc-effort`` decide.
 import inspect
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcmcdebug import runner, running_test
@@ -146,23 +146,26 @@ def parametrize_with_checks(model: Model, sampler: Sampler | WholeRun, **options
     if wanted is not None:
         wanted = [part.strip() for part in wanted.split(",")] if isinstance(wanted, str) else wanted
         wanted = [name if name == "sampler" else _update_name(sampler, name) for name in wanted]
-    cases = []
+    pairs: list[tuple[str, str | None]] = []
     for check in checks:
-        subjects: list[str | None] = [None]
         if names and check in _PER_UPDATE:
-            every = [*names, "sampler"] if check in _ALSO_OF_THE_SWEEP else names
-            subjects = [subject for subject in every if wanted is None or subject in wanted]
-        cases += [_Case(check, subject, model, sampler, options) for subject in subjects]
+            subjects = [*names, "sampler"] if check in _ALSO_OF_THE_SWEEP else names
+            pairs += [(check, subject) for subject in subjects if wanted is None or subject in wanted]
+        else:
+            pairs.append((check, None))
+    covered = frozenset(names).intersection(subject for _, subject in pairs)
+    cases = [_Case(check, subject, covered - {subject}, model, sampler, options) for check, subject in pairs]
     return pytest.mark.parametrize("check", cases, ids=repr)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class _Case:
     check: str
     update: str | None
+    others: frozenset[str]
     model: Model
     sampler: Sampler | WholeRun
-    options: dict[str, Any] = field(hash=False)
+    options: dict[str, Any]
 
     def __repr__(self) -> str:
         return self.check if self.update is None else f"{self.check}-{self.update}"
@@ -171,9 +174,17 @@ class _Case:
         import pytest
 
         updates = None if self.update is None else (self.update,)
-        report = _run(runner.check, self.model, self.sampler, only=self.check, updates=updates, **self.options)
+        # With `contract`, which is quick, a crash is reported as what it is, and not as a test that could not run.
+        only = ("contract", self.check)
+        report = _run(runner.check, self.model, self.sampler, only=only, updates=updates, **self.options)
         result = next(check for check in report.checks if check.name == self.check)
         own = [entry for entry in result.entries if entry.subject == self.update]
+        faults = [finding for finding in report.findings if finding.severity == "fault"]
+        # Any run meets another update's crash. That update has a test of its own to fail.
+        if faults and all(fault.check == "contract" and fault.culprit in self.others for fault in faults):
+            if not own or any(entry.status != "passed" for entry in own):
+                pytest.skip(f"{quoted(fault.culprit for fault in faults)} must be mended first")
+            return report
         if report.verdict != "fail" and result.status != "inconclusive":
             if own and all(entry.status == "skipped" for entry in own):
                 pytest.skip(own[0].text)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
@@ -96,7 +97,12 @@ def _checked(options: Namespace) -> Report:
         if options.scheduler:
             stack.enter_context(parallel.cluster(options.scheduler))
         progress = stack.enter_context(console.progress(stderr))
-        return runner.run(model, sampler, names, settings, file=options.file, progress=progress)
+        report = runner.run(model, sampler, names, settings, file=options.file, progress=progress)
+    if options.data is None:
+        return report
+    # The runner gets the data, and not the name that a replay needs.
+    flag = f" --data {shlex.quote(options.data)}"
+    return replace(report, findings=tuple(replace(f, replay=f.replay and f.replay + flag) for f in report.findings))
 
 
 def _split(flags: list[str] | None) -> tuple[str, ...] | None:
@@ -119,5 +125,5 @@ def _deliver(report: Report, options: Namespace) -> int:
     for path, write in ((options.json, report.to_json), (options.html, report.to_html)):
         if path is not None:
             write(path)
-            console.show([terminal.Line(text=f"wrote {path}")])
+            console.show([terminal.Line(text=f"wrote {path}", code=True)])
     return _EXIT_CODES[report.verdict]

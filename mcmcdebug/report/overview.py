@@ -26,7 +26,7 @@ def table(report: "Report") -> Table:
     updates = set(report.updates)
     checks = [c for c in report.checks if any(entry.subject in updates for entry in c.entries)]
     if checks:
-        corner, subjects = "update", [*report.updates, "sampler"]
+        corner, subjects = "function" if updates == {"fit"} else "update", [*report.updates, "sampler"]
     else:
         checks = [check for check in report.checks if check.entries]
         corner, subjects = "subject", list(dict.fromkeys(e.subject for check in checks for e in check.entries))
@@ -43,7 +43,7 @@ def tested(report: "Report") -> dict[str, list[wording.Outcome]]:
     return {
         check.name: [outcome for outcome in wording.outcomes(check) if outcome.status != "skipped"]
         for check in report.checks
-        if check.status != "skipped"
+        if check.status != "skipped" and (check.status != "inconclusive" or check.entries or check.plots)
     }
 
 

@@ -98,8 +98,9 @@ def _checks(checks: tuple[CheckResult, ...]) -> Iterator[Line]:
 
 def _finding(finding: Finding) -> Iterator[Line]:
     yield Line(f"{finding.severity} ".ljust(len(_MARGIN)), finding.message, _STYLES.get(finding.severity, ""), "bold")
-    place = f"{finding.source.file}:{finding.source.line}" if finding.source else ""
-    facts = [f"{finding.culprit} at {place}" if place else "", f"found by {finding.check}", wording.guess(finding)]
+    who = "" if finding.message.startswith(f"`{finding.culprit}`") else f"`{finding.culprit}` is "
+    place = f"{who}at {finding.source.file}:{finding.source.line}" if finding.source else ""
+    facts = [place, f"found by {finding.check}", wording.guess(finding)]
     yield Line(_MARGIN, "; ".join(filter(None, facts)))
     for fact in finding.evidence:
         yield Line(f"{_MARGIN}- ", fact)

@@ -1,4 +1,4 @@
-"""Shrink a deterministic fault to the smallest data and the simplest state that still show it, and write it as a test."""
+"""Shrink a deterministic fault to the least data and the simplest state that show it, and write it as a test."""
 
 import math
 import re

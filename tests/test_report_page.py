@@ -1,0 +1,119 @@
+import math
+import subprocess
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import matplotlib
+import numpy as np
+import pytest
+
+from mcmcdebug.report import overview, page, plots
+from mcmcdebug.results import CheckResult, Entry, Plot, Series
+from tests import reports
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, attribute):
+        return [attrs[attribute] for _, attrs in self.tags if attribute in attrs]
+
+
+def test_the_page_runs_from_the_verdict_to_the_small_print():
+    text = Parsed(page.render(reports.report())).text
+    marks = ["1 fault", "missing Jacobian", "def log_walk", "gibbs", "Evidence", "How to read drift", "What was tested"]
+    places = [text.index(mark) for mark in [*marks, "What was not tested", "it is for a whole run", "Seed", "0.1.0"]]
+    assert places == sorted(places)
+    assert "Not chosen for this run: contract, density" in text
+
+
+def test_the_users_text_stays_text():
+    parsed = Parsed(page.render(reports.report(reports.AWKWARD)))
+    assert not {"script", "img"} & {tag for tag, _ in parsed.tags}
+    assert reports.AWKWARD in parsed.text
+    assert any(label.startswith(reports.AWKWARD) for label in parsed.values("aria-label"))
+
+
+def test_backticks_make_code_and_nothing_more():
+    html = page.render(reports.report("a `<b>` and a stray ` <i>"))
+    assert "a <code>&lt;b&gt;</code> and a stray ` &lt;i&gt;" in html
+
+
+def test_ids_are_unique_and_links_lead_somewhere():
+    found = (reports.finding(), reports.finding(severity="warning"), reports.finding(severity="note"))
+    parsed = Parsed(page.render(reports.report(findings=found)))
+    ids = parsed.values("id")
+    assert len(ids) == len(set(ids))
+    assert {link[1:] for link in parsed.values("href") + parsed.values("xlink:href") if link != "data:,"} <= set(ids)
+
+
+def test_the_table_crosses_updates_with_the_checks_that_test_them():
+    table = overview.table(reports.report())
+    assert table.columns == ["audit", "invariance"]
+    statuses = {name: [cell.status for cell in cells] for name, cells in table.rows.items()}
+    assert statuses == {"gibbs": ["passed", "passed"], "log_walk": ["failed", "skipped"]}
+
+
+def test_without_updates_the_table_shows_the_worst_subjects():
+    entries = tuple(Entry(f"x[{i}]", "warned" if i == 700 else "passed", "") for i in range(1000))
+    table = overview.table(reports.report(updates=(), checks=(CheckResult("mixing", "warned", "", entries),)))
+    assert "x[700]" in table.rows
+    assert len(table.rows) + table.left_out == 1000 < table.left_out + 20
+
+
+def test_a_huge_report_makes_a_small_page():
+    entries = tuple(Entry(f"x[{i}]", "passed", f"to {i}") for i in range(10_000))
+    cloud = Series("x", "points", tuple(map(float, range(10_000))), tuple(np.sin(np.arange(10_000.0) ** 2).tolist()))
+    check = CheckResult("recovery", "passed", "", entries, (Plot("cloud", "", "", "", (cloud,)),) * 100)
+    html = page.render(reports.report(checks=(check,), findings=(reports.finding("long " * 10**5),)))
+    assert len(html.encode()) < 3_000_000
+    for admission in ("Only some of the points are drawn", "77 more plots", "9,980 more results", "cut short"):
+        assert admission in html
+
+
+def test_thinning_a_trace_keeps_a_single_fall():
+    y = np.arange(100_000.0)
+    y[54_321] = -1
+    assert 54_321 in plots._envelope(y, 100)
+
+
+@pytest.mark.parametrize("log_x", [False, True])
+@pytest.mark.parametrize(
+    "values", [(), (0.0,), (math.nan, math.nan), (-1e308, math.inf, 1e308), (1e8, 1e8 + 1e-7), (1e-320, 1e140)], ids=str
+)
+def test_any_numbers_can_be_drawn(values, log_x):
+    series = tuple(replace(layer, x=values, y=values, upper=values[:1]) for layer in reports.plot().series)
+    assert plots.draw(Plot("", "", "", "", series, log_x), "p").svg.startswith("<svg")
+
+
+def test_the_page_neither_follows_nor_changes_matplotlibs_settings():
+    usual = page.render(reports.report())
+    with matplotlib.rc_context({"text.usetex": True, "lines.linewidth": 9, "svg.fonttype": "path"}):
+        assert page.render(reports.report()) == usual
+        assert matplotlib.rcParams["lines.linewidth"] == 9
+        assert matplotlib.rcParams["svg.fonttype"] == "path"
+
+
+def test_a_notebook_gets_the_page_in_a_frame():
+    [(tag, attributes)] = Parsed(reports.report(reports.AWKWARD)._repr_html_()).tags
+    assert tag == "iframe"
+    assert reports.AWKWARD in Parsed(attributes["srcdoc"]).text
+
+
+def test_text_and_json_need_no_heavy_library(tmp_path):
+    code = (
+        "import sys; from mcmcdebug import Report; r = Report.from_json(sys.argv[1]); str(r); r.to_json(sys.argv[2]); "
+        "print({'matplotlib', 'jinja2', 'numpy', 'rich'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code, reports.SCHEMA_1, tmp_path / "r.json"]
+    assert subprocess.check_output(command, text=True).strip() == "set()"
