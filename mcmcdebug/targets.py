@@ -92,7 +92,7 @@ class Target:
     def _points(self, x: ArrayLike) -> NDArray[Any]:
         points = np.atleast_1d(x)
         if points.shape[-1] != self.dim:
-            raise UsageError(f"the target {self} takes points of shape (..., {self.dim}), not {points.shape}")
+            raise ValueError(f"the target {self} takes points of shape (..., {self.dim}), not {points.shape}")
         return points
 
 

@@ -154,7 +154,10 @@ def _along(cells: Floats, axis: int) -> Floats:
 def _to_halve(edges: Floats, mass: Floats, gap: Floats, plan: _Plan) -> NDArray[np.bool_]:
     width = np.diff(edges)
     marks = (mass > plan.share) | (gap > plan.tolerance)
-    # A peak, or the edge of the support, may lie just inside a neighbour whose own nodes are too far apart to see it.
+    # The support may end between the last node of one panel and the first of the next.
+    ends = (np.minimum(mass[:-1], mass[1:]) == 0) & (mass[:-1] + mass[1:] > plan.tolerance)
+    marks |= np.append(ends, False) | np.append(False, ends)
+    # A peak may lie just inside a neighbour whose own nodes are too far apart to see it.
     seen = np.pad(np.where(marks | (mass > plan.tolerance), width, np.inf), 1, constant_values=np.inf)
     marks |= width > 3 * np.minimum(seen[:-2], seen[2:])
     return np.asarray(marks & (width > _NARROWEST * np.abs(edges[1:])))

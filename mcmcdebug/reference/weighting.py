@@ -69,7 +69,7 @@ def importance(log_density: Function, proposal: Any, *, size: int = 100_000, rng
     Warns
     -----
     ReferenceWarning
-        If the Pareto k of the weights is over 0.5, or their effective sample size is under 100.
+        If the Pareto k of the weights is not under 0.5 by a standard error, or their effective size is under 100.
     """
     require_size(size)
     answer = _weigh(draw(proposal, size, generator(rng)), lambda points: log_ratios(log_density, proposal, points))
@@ -102,8 +102,9 @@ def _weigh(points: Points, log_weights: Callable[[Points], Floats]) -> Importanc
     raw = np.exp(logs - logs.max())
     log_total = float(logs.max() + np.log(raw.sum()))
     k, ess, doubt = _pareto_k(raw), raw.sum() ** 2 / (raw @ raw), ""
-    if k > _HIGHEST_K:
-        doubt = f"Pareto k is {k:.2f}, over {_HIGHEST_K}; use a proposal that is closer, with heavier tails"
+    # A fit to a finite tail tends to fall short of the index, so its standard error counts against it.
+    if k > 0 and k + (1 + k) / math.sqrt(_tail_size(len(raw))) > _HIGHEST_K:
+        doubt = f"Pareto k is {k:.2f}, not clearly under {_HIGHEST_K}; use a closer proposal, with heavier tails"
     elif ess < LEAST_ESS:
         doubt = f"their effective sample size is {ess:.0f}, under {LEAST_ESS}; use more draws or a closer proposal"
     return Importance(
@@ -117,12 +118,15 @@ def _weigh(points: Points, log_weights: Callable[[Points], Floats]) -> Importanc
     )
 
 
+def _tail_size(size: int) -> int:
+    return math.ceil(min(size / 5, 3 * math.sqrt(size)))
+
+
 def _pareto_k(weights: Floats) -> float:
-    """Fit a generalised Pareto distribution to the largest weights: a fifth of them, or 3 sqrt(n) if that is fewer."""
+    """Fit a generalised Pareto distribution to the largest weights."""
     from scipy.stats import genpareto
 
-    count = math.ceil(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
-    threshold, *tail = np.sort(weights)[-count - 1 :]
+    threshold, *tail = np.sort(weights)[-_tail_size(len(weights)) - 1 :]
     excess = np.round(np.array(tail) - threshold, 12)  # the largest weight is 1, so this drops only rounding error
     excess = excess[excess > 0]
     if len(np.unique(excess)) < _LEAST_TAIL:

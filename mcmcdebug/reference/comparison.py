@@ -1,0 +1,167 @@
+"""Compare the means of bounded statistics under a sampler's draws and under a reference, with both sides' errors."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from mcmcdebug.reference.answer import Answer, Estimate
+from mcmcdebug.reference.integration import Quadrature
+from mcmcdebug.reference.pairing import Part
+from mcmcdebug.stats.convergence import ess
+from mcmcdebug.values import Floats
+
+# A coordinate's rank u under the reference is uniform, and cos(k pi u) for k = 1, 2, ... are its uncorrelated features.
+_FEATURES = ("position", "spread", "skew", "tails")
+# Ranks are interpolated between this many quantiles, so that they are smooth enough for quadrature.
+_KNOTS = 33
+# With up to this many values, each one's probability is compared.
+_MOST_VALUES = 64
+# With no more than this many, those probabilities say everything, and the values may be mere labels.
+_FEW_VALUES = 8
+# The dependence of at most this many pairs of coordinates is compared in one part, neighbours first.
+_MOST_PAIRS = 200
+# An error bar from autocorrelations has about one degree of freedom for this many effective draws.
+_DRAWS_PER_DEGREE = 8
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The mean of one statistic, on each side.
+
+    Attributes
+    ----------
+    columns
+        The coordinates of the part that it depends on.
+    variance, reach
+        Of the statistic: the larger of the two sides' variances, and how far a value can lie from the mean.
+    ess, reference_ess
+        NaN where the statistic never varied; infinite where there is no sampling error.
+    """
+
+    part: Part
+    columns: tuple[int, ...]
+    feature: str
+    ours: float
+    theirs: Estimate
+    variance: float
+    reach: float
+    ess: float
+    reference_ess: float
+
+    @property
+    def gap(self) -> float:
+        return abs(self.ours - float(self.theirs.value))
+
+    def tolerance(self, alpha: float, least_ess: float) -> float:
+        """Return a gap that chance exceeds with probability `alpha`. A constant is given `least_ess`.
+
+        This is Student's bound, plus the term of Bernstein's inequality that covers rare values, whose counts are far
+        from normal.
+        """
+        n, m = (least_ess if math.isnan(size) else size for size in (self.ess, self.reference_ess))
+        error = math.sqrt(self.variance / n + max(self.variance / m, float(self.theirs.error) ** 2))
+        quantile = -float(stdtrit(min(n, m) / _DRAWS_PER_DEGREE, alpha / 2))
+        return quantile * error + self.reach * math.log(2 / alpha) / 3 * (1 / n + 1 / m)
+
+
+class _Statistics(NamedTuple):
+    columns: tuple[int, ...]
+    features: list[str]
+    of: Callable[[Floats], Floats]  # from (n, coordinate) to (n, feature)
+
+
+def differences(part: Part) -> Iterator[Difference]:
+    """Measure every statistic of one part."""
+    answer, (chains, draws, width) = part.reference, part.draws.shape
+    if isinstance(answer, Estimate):
+        yield from _means(part, answer)
+        return
+    points = answer.points.reshape(-1, width)
+    for columns, features, of in _statistics(points, answer.weights, part.joint_only):
+        ours = of(part.draws.reshape(-1, width)).reshape(chains, draws, -1)
+        theirs = of(points)
+        mean = answer.expectation(lambda x: of(x.reshape(-1, width)))  # noqa: B023 (called at once)
+        variance = np.maximum(ours.var(axis=(0, 1)), answer.weights @ (theirs - mean.value) ** 2)
+        for k, feature in enumerate(features):
+            yield Difference(
+                part,
+                columns,
+                feature,
+                ours=float(ours[..., k].mean()),
+                theirs=Estimate(mean.value[k], mean.error[k]),
+                variance=float(variance[k]),
+                reach=1.0,
+                ess=_ess(ours[..., k]),
+                reference_ess=_worth(answer) if part.chains is None else _ess(theirs[:, k].reshape(part.chains, -1)),
+            )
+
+
+def quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
+    """Return the quantiles of weighted values."""
+    return np.asarray(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
+
+
+def few_values(values: Floats) -> Floats:
+    """Return the different values, or none if there are too many to compare one by one."""
+    different = np.unique(values)
+    return different if len(different) <= _MOST_VALUES else different[:0]
+
+
+def _means(part: Part, means: Estimate) -> Iterator[Difference]:
+    errors = np.broadcast_to(means.error, np.shape(means.value)).ravel()
+    for column, (mean, error) in enumerate(zip(np.ravel(means.value), errors, strict=True)):
+        x = part.draws[..., column]
+        reach = float(np.abs(x - x.mean()).max())
+        yield Difference(part, (column,), "mean", x.mean(), Estimate(mean, error), x.var(), reach, _ess(x), math.inf)
+
+
+def _statistics(points: Floats, weights: Floats, joint_only: bool) -> Iterator[_Statistics]:
+    width, levels = points.shape[1], np.linspace(0, 1, _KNOTS)
+    values = [few_values(column[weights > 0]) for column in points.T]
+    # The ends stop short of the extremes, which for quadrature lie far beyond any draw.
+    knots = [np.unique(quantiles(column, weights, levels.clip(1e-3, 1 - 1e-3))) for column in points.T]
+
+    def angle(x: Floats, i: int) -> Floats:
+        return np.asarray(np.interp(x[:, i], knots[i], np.linspace(0, np.pi, len(knots[i]))))
+
+    def single(i: int) -> _Statistics:
+        smooth = () if 0 < len(values[i]) <= _FEW_VALUES else _FEATURES
+
+        def of(x: Floats) -> Floats:
+            waves = np.cos(angle(x, i)[:, None] * np.arange(1, len(smooth) + 1))
+            return np.hstack([waves, _equal(x[:, i, None], values[i])])
+
+        return _Statistics((i,), [*smooth, *(f"probability of {value:g}" for value in values[i])], of)
+
+    def joint(i: int, j: int) -> _Statistics:
+        features = ["dependence", "probability of being equal"][: 2 if len(values[i]) and len(values[j]) else 1]
+
+        def of(x: Floats) -> Floats:
+            both = [np.cos(angle(x, i)) * np.cos(angle(x, j)), _equal(x[:, i], x[:, j])]
+            return np.stack(both[: len(features)], axis=1)
+
+        return _Statistics((i, j), features, of)
+
+    if not joint_only:
+        yield from map(single, range(width))
+    pairs = ((i, i + apart) for apart in range(1, width) for i in range(width - apart))
+    yield from (joint(i, j) for i, j in islice(pairs, _MOST_PAIRS))
+
+
+def _equal(a: Floats, b: Floats) -> Floats:
+    """Allow for values that were stored as float32, unless they are whole numbers."""
+    return (np.abs(a - b) <= np.where(b % 1 == 0, 1e-9, 1e-6 * np.abs(b))).astype(float)
+
+
+def _ess(values: Floats) -> float:
+    """Cap the estimate at the number of draws: above that it is at its least reliable."""
+    return min(ess(values), values.size)
+
+
+def _worth(answer: Answer) -> float:
+    return math.inf if isinstance(answer, Quadrature) else answer.ess
