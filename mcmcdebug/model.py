@@ -11,6 +11,17 @@ from mcmcdebug.values import Params
 
 
 @dataclass(frozen=True)
+class Given:
+    """Stands in for ``simulate`` where all that there is to work with is one state."""
+
+    params: Params
+    data: Any
+
+    def __call__(self, rng: np.random.Generator) -> tuple[Params, Any]:
+        return self.params, self.data
+
+
+@dataclass(frozen=True)
 class Model:
     """Two descriptions of one joint distribution of params and data.
 

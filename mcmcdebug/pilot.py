@@ -148,6 +148,7 @@ def require_model(study: Study) -> Pilot:
 def _draw(rig: Rig, rng: np.random.Generator, size: int | None) -> Pilot:
     cases = [rig.simulate(rng, size)]
     count = int(np.clip(MOST_NUMBERS // max(1, flatten(cases[0]).size), FEWEST_DRAWS, DRAWS))
+    count = count if rig.simulated else FEWEST_DRAWS
     cases += [rig.simulate(rng, size) for _ in range(count - 1)]
     for case in cases:
         if case.params.keys() != cases[0].params.keys():

@@ -15,7 +15,7 @@ from mcmcdebug import seeds
 from mcmcdebug.draws import Draws
 from mcmcdebug.errors import UsageError, UserCodeError
 from mcmcdebug.guard import Guard
-from mcmcdebug.model import Model
+from mcmcdebug.model import Given, Model
 from mcmcdebug.results import Source
 from mcmcdebug.sampler import Sampler, Update, WholeRun
 from mcmcdebug.signatures import example
@@ -40,6 +40,7 @@ class Rig:
         self.updates: tuple[Update, ...] = sampler.updates if isinstance(sampler, Sampler) else ()
         self.load = sampler.load if isinstance(sampler, Sampler) else None
         self.read = sampler.read if isinstance(sampler, Sampler) else None
+        self.simulated = not isinstance(model.simulate, Given)
         self.calls: Counter[str] = Counter()
 
     @cached_property

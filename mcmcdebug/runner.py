@@ -1,6 +1,5 @@
 """Check a sampler against its model."""
 
-import difflib
 import math
 import shlex
 import sys
@@ -9,7 +8,8 @@ from dataclasses import astuple, replace
 from os import PathLike
 from typing import Any
 
-from mcmcdebug.checks import CHECKS
+from mcmcdebug.checks import choose as choose
+from mcmcdebug.checks import require_known, words
 from mcmcdebug.errors import UsageError
 from mcmcdebug.guard import Guard
 from mcmcdebug.investigation import Investigation, Progress
@@ -91,7 +91,7 @@ def check(
     settings = Settings(
         seed=root_seed(rng),
         effort=effort,
-        updates=None if updates is None else _words(updates),
+        updates=None if updates is None else words(updates),
         data=data,
         expected=expected or {},
         alpha=alpha,
@@ -104,15 +104,6 @@ def check(
         call_timeout=call_timeout,
     )
     return run(model, sampler, choose(only, skip), settings, progress=_show_budget)
-
-
-def choose(only: str | Iterable[str] | None, skip: str | Iterable[str]) -> tuple[str, ...]:
-    """Return the chosen checks in the order that they run."""
-    wanted, unwanted = CHECKS if only is None else _words(only), _words(skip)
-    _require_known((*wanted, *unwanted), CHECKS, "check")
-    if not (chosen := tuple(name for name in CHECKS if name in wanted and name not in unwanted)):
-        raise UsageError(f"no check is left to run; the checks are {', '.join(CHECKS)}")
-    return chosen
 
 
 def run(
@@ -154,20 +145,8 @@ def _rig(model: Model, sampler: Sampler | WholeRun, settings: Settings) -> Rig:
     if isinstance(sampler, Sampler) and model.log_joint is None:
         raise UsageError(f"a sampler with updates needs a log_joint{example('log_joint')}")
     rig = Rig(model, sampler, Guard(settings.call_timeout, settings.time_limit))
-    _require_known(settings.updates or (), (*(update.name for update in rig.updates), "sampler", "fit"), "update")
+    require_known(settings.updates or (), (*(update.name for update in rig.updates), "sampler", "fit"), "update")
     return rig
-
-
-def _words(names: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, names.split(",")))) if isinstance(names, str) else tuple(names)
-
-
-def _require_known(names: Iterable[str], known: tuple[str, ...], kind: str) -> None:
-    for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(str(name).lower(), known, 1)
-            hint = f" (did you mean {close[0]}?)" if close else ""
-            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {', '.join(known)}")
 
 
 def _show_budget(share: float, text: str) -> None:
@@ -200,8 +179,8 @@ def _replay(finding: Finding, names: tuple[str, ...], settings: Settings, file: 
         if getattr(settings, name) != getattr(Settings, name)
     }
     if file is None:
-        words = [f"only={only!r}", f"rng={settings.seed}", *(f"{name}={value!r}" for name, value in options.items())]
-        return f"md.check(model, sampler, {', '.join(words + ['data=data'] * (settings.data is not None))})"
+        parts = [f"only={only!r}", f"rng={settings.seed}", *(f"{name}={value!r}" for name, value in options.items())]
+        return f"md.check(model, sampler, {', '.join(parts + ['data=data'] * (settings.data is not None))})"
     flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
     path = f"./{file}" if file.startswith("-") else file
     return shlex.join(["mcmcdebug", "check", path, "--only", only, "--seed", str(settings.seed), *flags])

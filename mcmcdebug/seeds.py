@@ -72,7 +72,7 @@ def restart(stream: Any, words: np.ndarray[Any, Any]) -> None:
 @contextmanager
 def preserved(private: Iterable[Stream] = ()) -> Iterator[None]:
     """Put ``np.random``, ``random`` and the private generators back as they were."""
-    saved = [(stream, _state(stream)) for stream in [np.random, random, *private]]
+    saved = [(stream, state_of(stream)) for stream in [np.random, random, *private]]
     try:
         yield
     finally:
@@ -80,7 +80,8 @@ def preserved(private: Iterable[Stream] = ()) -> Iterator[None]:
             _restore(stream, state)
 
 
-def _state(stream: Any) -> Any:
+def state_of(stream: Any) -> Any:
+    """Return the state of a generator of any kind."""
     if isinstance(stream, np.random.Generator):
         return stream.bit_generator.state
     return stream.get_state() if hasattr(stream, "get_state") else stream.getstate()

@@ -66,10 +66,12 @@ def same(a: Any, b: Any, *, rtol: float = 0.0) -> bool:
 
 
 def with_values(template: Any, values: Floats) -> Any:
-    """Return `values` in the shape and type of `template`."""
+    """Return `values` in the shape and type of `template`. A whole-numbered type is kept only if they fit in it."""
     array = np.asarray(template)
     shaped = values.reshape(array.shape).astype(array.dtype)
-    if isinstance(template, list) or type(template) in (float, int, bool):
+    if array.dtype.kind != "f" and not np.array_equal(shaped.ravel(), values):
+        shaped = values.reshape(array.shape).copy()
+    if isinstance(template, list | tuple) or type(template) in (float, int, bool):
         return shaped.tolist()
     return shaped[()] if isinstance(template, np.generic) else shaped
 

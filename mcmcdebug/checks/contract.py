@@ -28,7 +28,8 @@ _fault = partial(Finding, severity="fault", kind="code", check="contract")
 def run(study: Study) -> Iterator[Record]:
     """Check the model's functions, then the sampler's."""
     pilot = require_model(study)
-    yield from _simulate(study, pilot)
+    if study.rig.simulated:
+        yield from _simulate(study, pilot)
     if study.rig.model.log_joint is not None and not study.broken:
         yield from _log_joint(study, pilot)
     if study.broken:
@@ -106,7 +107,8 @@ def _log_joint(study: Study, pilot: Pilot) -> Iterator[Record]:
             state=show(*bad[0]),
         )
     else:
-        yield Entry("log_joint", "passed", f"finite at all {len(pilot.cases)} simulations")
+        where = f"all {len(pilot.cases)} simulations" if study.rig.simulated else "the given state"
+        yield Entry("log_joint", "passed", f"finite at {where}")
 
 
 def _on_edge(params: Params, pilot: Pilot) -> bool:
@@ -121,7 +123,7 @@ def _on_edge(params: Params, pilot: Pilot) -> bool:
 
 def _constants(study: Study, found: Survey) -> Iterator[Record]:
     """A common slip is to simulate data from fixed "true" values. That is no draw from the joint."""
-    for name in found.sweep.variables:
+    for name in found.sweep.variables if study.rig.simulated else ():
         variable = found.pilot.variables[name]
         if variable.shape is None or variable.varies.any():
             continue

@@ -33,7 +33,8 @@ def run(study: Study) -> Iterator[Record]:
     """Test each unit, then the sweep."""
     found = require_survey(study)
     failed = False
-    for unit in found.units:
+    # What the audit has vouched for is the least likely to fail, so it comes last.
+    for unit in sorted(found.units, key=lambda unit: unit.name in study.audited):
         if study.chosen(unit.updates[0]):
             for record in test(study, unit.name):
                 failed |= isinstance(record, Comparison) and record.agrees is False

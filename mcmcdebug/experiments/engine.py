@@ -24,8 +24,8 @@ EARLY_Z, FINAL_Z, LEAD_Z = 4.0, 2.9, 2.0
 # A fresh z score that is too large to call a pass, though the bet has not been won.
 SUSPECT_Z = 5.0
 ATTEMPTS, CANDIDATES = 2, 3
-# A confirmation may take this many times the screen's budget.
-CONFIRM_BUDGET = 8
+# A confirmation may take this many times the screen's budget, or a multiple of that while it looks promising.
+CONFIRM_BUDGET, PROMISING = 8, 4
 SMALLEST_ROUND = 24
 
 Batch = dict[str, Floats]
@@ -121,12 +121,14 @@ def screen_then_confirm(
     screens = [Sample(arm, lead or {}) for arm in arms]
     attempts = 0
     for share in ROUNDS:
-        wanted = [min(s.arm.budget, max(SMALLEST_ROUND, round(share * s.arm.budget))) - len(s) for s in screens]
-        _extend(study, screens, wanted, name, "screen", str(share))
+        # The costly arms, whose budgets are small, join in once their share is enough to say anything.
+        active = [s for s in screens if s is screens[0] or share == 1 or share * s.arm.budget >= SMALLEST_ROUND]
+        wanted = [min(s.arm.budget, max(SMALLEST_ROUND, round(share * s.arm.budget))) - len(s) for s in active]
+        _extend(study, active, wanted, name, "screen", str(share))
         # The last attempt is kept for the end, when the screen knows most.
         if share < 1 and attempts == ATTEMPTS - 1:
             continue
-        if picked := _pick(screens, FINAL_Z if share == 1 else EARLY_Z):
+        if picked := _pick(active, FINAL_Z if share == 1 else EARLY_Z):
             attempts += 1
             outcome = _confirm(study, screens, *picked, alpha / ATTEMPTS, f"{name} {attempts}")
             if outcome.result != "clear":
@@ -156,12 +158,12 @@ def _confirm(
     goal, seen = math.log(len(columns) / alpha), screen.values[:, columns]
     signs = np.sign(best_stakes(seen))
     log_wealth = np.zeros(len(columns))
-    while len(fresh) < limit:
+    while len(fresh) < PROMISING * limit:
         stakes, before = best_stakes(seen), len(fresh)
         growth = max(log_gains(seen, stakes).mean(axis=0).max(), 1e-9)
         # Half of what a win should still take, in steps that are neither tiny nor more than has been seen so far.
         count = np.clip((goal - log_wealth.max()) / growth / 2, max(SMALLEST_ROUND, before // 4), len(seen))
-        _extend(study, [fresh], [min(int(count), limit - before)], name, "confirm", before)
+        _extend(study, [fresh], [int(count)], name, "confirm", before)
         values = fresh.values[:, columns]
         paths = log_wealth + np.cumsum(log_gains(values[before:], stakes), axis=0)
         log_wealth, seen = paths[-1], np.concatenate([seen, values[before:]])
@@ -170,7 +172,8 @@ def _confirm(
             lasts = not screen.arm.longer or _persists(study, fresh, screen.arm.longer[1], column, name)
             return Outcome("confirmed" if lasts else "fades", screens, fresh, column)
         # Give up when even a hopeful reading of the fresh draws could not win within the limit.
-        if (np.max(signs * z_scores(values)) + 1.3) * math.sqrt(limit / len(fresh)) < math.sqrt(2 * goal):
+        hope = np.max(signs * z_scores(values)) + 1.3
+        if hope * math.sqrt(limit * (PROMISING if hope > 4 else 1) / len(fresh)) < math.sqrt(2 * goal):
             break
     z = np.abs(z_scores(fresh.values[:, columns]))
     if z.max() > SUSPECT_Z:

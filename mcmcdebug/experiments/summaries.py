@@ -11,6 +11,8 @@ from mcmcdebug.values import Floats, coordinate
 
 # A longer variable is summed up in this many stretches, with its first and last coordinates on their own.
 MOST_COORDINATES, STRETCHES = 10, 6
+# Neighbours this close, in prior standard deviations, are tied. Exact ties would depend on how values round.
+TIE = 1e-4
 
 Column = tuple[Literal["position", "log position", "spread", "other"], str, Floats, Floats | None]
 """The aspect, the subject, the values, and for a position the same values standardised."""
@@ -71,7 +73,8 @@ class Summary:
         whole = f"`{self.name}`"
         rows = unit.reshape(len(x), self.shape[0], -1) if self.shape[0] > 1 else unit[:, :, None]
         yield "other", f"the gap between neighbours in {whole}", np.abs(np.diff(rows, axis=1)).mean(axis=(1, 2)), None
-        yield "other", f"the number of ties between neighbours in {whole}", (x[:, 1:] == x[:, :-1]).mean(axis=1), None
+        ties = np.abs(np.diff(natural, axis=1)) < TIE * self.scale[1:]
+        yield "other", f"the number of ties between neighbours in {whole}", ties.mean(axis=1), None
         if self.labels is None:
             spread = natural.std(axis=1) / self.scale.mean()
             yield "other", f"the spread within {whole}", np.log(spread + 1e-4), None

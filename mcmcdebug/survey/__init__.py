@@ -123,16 +123,17 @@ def require_survey(study: Study) -> Survey:
 def _unit_ends(updates: tuple[Update, ...], habits: dict[str, Habits], dependence: Dependence) -> list[int]:
     """For each update, find the last one that must run before the state is a joint draw again."""
     ends = list(range(len(updates)))
+    may_move = {name: set(dependence.pilot.variables) if habit.error else habit.moves for name, habit in habits.items()}
     for first in reversed(range(len(updates))):
         block = habits[updates[first].name].moves
-        later = {name for update in updates[first + 1 :] for name in habits[update.name].moves}
+        later = {name for update in updates[first + 1 :] for name in may_move[update.name]}
         for name in sorted(later - block if block else ()):
             if dependence.uses(updates[first], name) or not dependence.coupled(block, name):
                 continue
             for last in range(first + 1, len(updates)):
                 if dependence.uses(updates[last], name):
                     break
-                if name in habits[updates[last].name].moves:
+                if name in may_move[updates[last].name]:
                     ends[first] = max(ends[first : last + 1])
                     break
     return ends

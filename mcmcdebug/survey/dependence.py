@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from mcmcdebug.rig import Case
 from mcmcdebug.sampler import Update
 from mcmcdebug.study import Study
 from mcmcdebug.survey.walk import Habits
-from mcmcdebug.values import Params, same
+from mcmcdebug.values import Params, flatten, same, with_values
 
 # A Metropolis step shows what it depends on only when a decision changes, which takes several tries.
 TRIALS = 24
@@ -90,7 +91,10 @@ class Dependence:
         Unless `anywhere`, the state stays in the support: outside it, a right slice sampler never returns.
         """
         prior = self.pilot.sound[-1 - index % len(self.pilot.sound)].params
-        for donor in (prior, *(donor for walked, donor in self._walked() if walked is case)):
+        donors = [prior, *(donor for walked, donor in self._walked() if walked is case)]
+        if not self.study.rig.simulated:
+            donors.append({name: _jittered(case.params[name]) for name in names})
+        for donor in donors:
             if any(np.shape(donor[name]) != np.shape(case.params[name]) for name in names):
                 continue
             other = case.params | {name: donor[name] for name in names}
@@ -99,3 +103,9 @@ class Dependence:
             if anywhere or np.isfinite(self.study.rig.log_joint_or_nan(other, case.data)):
                 return other
         return None
+
+
+def _jittered(value: Any) -> Any:
+    """Make another value for a variable of which we have only one."""
+    x = flatten(value)
+    return with_values(value, np.roll(x, 1) if np.ptp(x) > 0 else 0.9 * x + 0.01)

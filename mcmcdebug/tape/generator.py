@@ -57,9 +57,14 @@ class TapeGenerator(np.random.Generator):
         self._drawn: dict[int, int] = {}
         self.draws: list[Draw] = []
 
+    @property
+    def sites(self) -> int:
+        """How many sites have been seen. They are numbered from zero."""
+        return len(self._sites)
+
     def _scores(self, family: str, shape: tuple[int, ...], two_sided: bool, odds: Floats | None = None) -> Floats:
         if len(self.draws) >= self._most_calls:
-            raise Untaped("the number of its draws varies, as in a retry loop or a slice sampler")
+            raise Untaped(f"it draws over {self._most_calls:,} times in one call; give simulate a data_size")
         place: list[Any] = [family]
         frame: FrameType | None = sys._getframe(2)
         while frame is not None and frame.f_code.co_filename != _GUARD:

@@ -1,0 +1,73 @@
+"""For a small discrete state: can the sweep reach everything, does it cycle, and how fast does it mix?"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from mcmcdebug.audit import Auditor, matrix
+from mcmcdebug.audit.probe import Missing, Unauditable
+from mcmcdebug.pilot import small_pilots
+from mcmcdebug.results import Entry, Finding, Record
+from mcmcdebug.study import Study
+from mcmcdebug.survey import Survey
+from mcmcdebug.values import flatten, quoted, show
+
+# A state that cannot be reached matters if it is at least this likely beside the best one that can.
+LIKELY = 0.01
+
+_finding = partial(Finding, check="audit", culprit="sampler", kind="search")
+
+
+def ergodicity(study: Study, found: Survey) -> Iterator[Record]:
+    """Judge the whole sweep by its matrix. One update alone need not reach every state."""
+    sweep = found.sweep
+    if not sweep.variables or not all(found.pilot.variables[name].discrete for name in sweep.variables):
+        return
+    pilot, auditor = (*study.once(small_pilots), found.pilot)[0], Auditor(study, found, sweep)
+    rng = study.rng("audit", "ergodicity")
+    try:
+        with auditor.steering():
+            probe, _ = auditor.probe(pilot.sound[0], rng)
+            chain = None if found.memory.hidden or sweep.delay > 1 else auditor.transitions(probe)
+            if chain is None or not chain.closed:
+                return
+            chain.verify(rng)
+    except (Missing, Unauditable):
+        return
+    others = [flatten([case.params[name] for name in sweep.variables]) for case in pilot.sound]
+    yield from _records(chain, [state for state in others if state.shape == probe.x.shape], study.rig.simulated)
+
+
+def _records(chain: matrix.Transitions, others: list[np.ndarray], simulated: bool) -> Iterator[Record]:
+    probe, variables = chain.probe, chain.probe.unit.variables
+    reached, best = {state.tobytes() for state in chain.states}, probe.log_p(chain.states[np.argmax(chain.target)])
+    lost = [state for state in others if state.tobytes() not in reached and probe.log_p(state) > best + np.log(LIKELY)]
+    # A coordinate that never moves at all is the movement check's to report.
+    frozen = np.all(np.array(chain.states) == probe.x, axis=0)
+    if lost := [state for state in lost if np.array_equal(state[frozen], probe.x[frozen])]:
+        finding = _finding(
+            severity="fault",
+            variables=variables,
+            message=f"the sampler cannot reach every state of {quoted(variables)}: it is reducible",
+            evidence=(
+                f"from the state shown it reaches only {len(reached)} states, and never {lost[0].tolist()}, "
+                "which `simulate` draws and `log_joint` finds likely",
+            ),
+            help="its moves conserve something, such as a sum or a parity; add a move that changes it",
+            state=show(*probe.case),
+        )
+        yield finding
+        yield Entry("sampler", "failed", finding.evidence[0])
+    elif (period := chain.period()) > 1:
+        finding = _finding(
+            severity="warning",
+            variables=variables,
+            message=f"the sampler is periodic: it can return to a state only after a multiple of {period} sweeps",
+            help="averages over all draws are right, but thinned ones may not be; let it stay put now and then",
+        )
+        yield finding
+        yield Entry("sampler", "warned", finding.message)
+    elif simulated and not frozen.any():
+        text = f"irreducible and aperiodic on {len(reached)} states, with a spectral gap of {chain.gap():.2g}"
+        yield Entry("sampler", "passed", text)
