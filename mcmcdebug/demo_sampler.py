@@ -1,32 +1,31 @@
-"""The rate of a Poisson process, with a gamma prior. One of the two updates has a bug, for ``mcmcdebug demo``."""
+"""Normal data with unknown mean and sd. One of the two updates has a bug, for ``mcmcdebug demo``."""
 # mypy: allow-untyped-defs, allow-untyped-calls
 
 import numpy as np
 
 
-def simulate(rng, data_size=4):
-    scale = 1 / rng.gamma(5.0, 1 / 4.0)
-    rate = rng.gamma(2.0, scale)
-    return {"scale": scale, "rate": rate}, rng.poisson(rate, data_size)
+def simulate(rng, data_size=10):
+    mu, sd = rng.normal(0, 3), rng.gamma(3, 0.5)
+    return {"mu": mu, "sd": sd}, rng.normal(mu, sd, data_size)
 
 
-def log_joint(params, counts):
-    scale, rate = params["scale"], params["rate"]
-    if scale <= 0 or rate <= 0:
+def log_joint(params, y):
+    mu, sd = params["mu"], params["sd"]
+    if sd <= 0:
         return -np.inf
-    prior = -8 * np.log(scale) - (4 + rate) / scale + np.log(rate)
-    return prior + counts.sum() * np.log(rate) - len(counts) * rate
+    prior = -0.5 * (mu / 3) ** 2 + 2 * np.log(sd) - sd / 0.5
+    return prior - len(y) * np.log(sd) - 0.5 * np.sum((y - mu) ** 2) / sd**2
 
 
-def gibbs_scale(params, counts, rng):
-    return {"scale": 1 / rng.gamma(7.0, 1 / (4 + params["rate"]))}
+def gibbs_mu(params, y, rng):
+    precision = 1 / 3**2 + len(y) / params["sd"] ** 2
+    return {"mu": rng.normal(y.sum() / params["sd"] ** 2 / precision, precision**-0.5)}
 
 
-def log_walk(params, counts, rng):
-    rate = params["rate"] * np.exp(rng.normal(0, 0.8))
-    proposal = {**params, "rate": rate}
-    gain = log_joint(proposal, counts) - log_joint(params, counts)
+def log_walk(params, y, rng):
+    proposal = {**params, "sd": params["sd"] * np.exp(rng.normal(0, 0.5))}
+    gain = log_joint(proposal, y) - log_joint(params, y)
     return proposal if np.log(rng.random()) < gain else params
 
 
-updates = [gibbs_scale, log_walk]
+updates = [gibbs_mu, log_walk]

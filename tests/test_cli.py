@@ -167,8 +167,8 @@ def test_flags_reach_the_runner(handed):
 
 def test_names_that_mean_something_else_are_left_alone(handed):
     others = (
-        "import statistics\nfrom json import load\nfrom os import read\nmodel = 'normal'\ndata = [1.0]\nfixed = {'a': 1}\n"
-        "collapsed = True\ndef sampler(n): ...\ndef fit(y): ...\ndef simulate_data(n): ...\n"
+        "import statistics\nfrom json import load\nfrom os import read\nmodel = 'normal'\ndata = [1.0]\n"
+        "fixed = {'a': 1}\ncollapsed = True\ndef sampler(n): ...\ndef fit(y): ...\ndef simulate_data(n): ...\n"
     )
     model, sampler, _, settings = handed(NORMAL + others)
     assert (model.statistics, model.simulate_data, settings.data) == ({}, None, None)
@@ -242,8 +242,8 @@ def test_the_budget_of_fits_is_shown_without_a_terminal(check):
 
 
 def test_ctrl_c_writes_what_is_known():
-    waits = "import time\ndef wait(params, y, rng):\n    open('waiting', 'w').close()\n    time.sleep(100)\nupdates = [wait]"
-    Path("s.py").write_text(NORMAL + waits)
+    waits = "import time\ndef wait(params, y, rng):\n    open('waiting', 'w').close()\n    time.sleep(100)\n"
+    Path("s.py").write_text(NORMAL + waits + "updates = [wait]")
     with subprocess.Popen(
         [*COMMAND, "check", "s.py", "--json", "r.json"],
         stdout=subprocess.DEVNULL,

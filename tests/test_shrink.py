@@ -15,6 +15,7 @@ from mcmcdebug.shrink import _round, shrink, source
 from tests.specimens import SPECIMENS
 
 NORMAL = SPECIMENS["normal"].source
+CACHED = SPECIMENS["cached"].source
 UPDATE_MU = "def update_mu(params, y, rng):\n"
 NEEDS_THREE = NORMAL.replace(UPDATE_MU, f"{UPDATE_MU}    y[1]\n    if len(y) > 2:\n        raise KeyError('many')\n")
 
@@ -51,7 +52,7 @@ CASES = {
     "crash": (NEEDS_THREE, NORMAL, "contract"),
     "nan": (NORMAL.replace("np.sqrt(v))", "1) + np.log(-v)"), NORMAL, "contract"),
     "audit": (SPECIMENS["normal.shape_off_by_one"].source, NORMAL, "audit"),
-    "object": (SPECIMENS["cached.proposal_off_centre"].source, SPECIMENS["cached"].source, "audit"),
+    "object": (CACHED.replace("new = self.loc +", "new = self.lco +"), CACHED, "contract"),
     "greedy": (
         NORMAL
         + "import mcmcdebug as md\nupdates[0] = md.Update(update_mu, greedy=lambda p, y, r: {'mu': p['mu'] + 1})",
@@ -91,6 +92,11 @@ def test_there_is_no_test_for_what_cannot_be_written_or_repeated(install):
     assert shrink(*install(NORMAL), finding, seed=0, file=None)[0] is None
     opaque = md.Model(lambda rng: ({"mu": rng.normal()}, SimpleNamespace(y=1)), lambda p, d: -(p["mu"] ** 2) / 2)
     assert shrunk(opaque, md.Sampler([lambda params, y, rng: 1 / 0]), "contract")[0] is None
+
+
+def test_there_is_no_test_that_the_mended_update_would_fail(install):
+    """Alone, an update that integrates a variable out disagrees with log_joint even when it is right."""
+    assert shrunk(*install(SPECIMENS["partly_collapsed.marginal_variance_wrong"].source), "audit")[0] is None
 
 
 def test_a_seed_gives_one_result_and_the_generators_are_left_alone(install):

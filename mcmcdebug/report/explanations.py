@@ -160,7 +160,7 @@ _ALL = OF_A_FULL_RUN | {
     ),
     "integrator": Explanation(
         "Is the integrator reversible, volume-keeping and of its order? (`md.check_integrator`)",
-        "Runs trajectories forwards and back, measures their Jacobian, and watches the energy error as the step shrinks.",
+        "Runs trajectories there and back, measures their Jacobian, and watches the energy error as the step shrinks.",
         "p = p + step * gradient(x)  # the last kick of a leapfrog is half a step",
         "It uses one smooth target, and does not see the momentum's draw or the accept step; `kernel` does.",
     ),

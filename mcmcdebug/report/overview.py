@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 # The table belongs on the first screen. Past this many rows it shows the worst.
 _MOST_ROWS = 12
+_GAPS = ("skipped", "inconclusive")
 
 
 class Table(NamedTuple):
@@ -41,16 +42,16 @@ def table(report: "Report") -> Table:
 def tested(report: "Report") -> dict[str, list[wording.Outcome]]:
     """Return, for each check that ran, what it made of its subjects."""
     return {
-        check.name: [outcome for outcome in wording.outcomes(check) if outcome.status != "skipped"]
+        check.name: [outcome for outcome in wording.outcomes(check) if outcome.status not in _GAPS]
         for check in report.checks
-        if check.status != "skipped" and (check.status != "inconclusive" or check.entries or check.plots)
+        if check.status not in _GAPS or check.plots or any(entry.status not in _GAPS for entry in check.entries)
     }
 
 
 def untested(report: "Report") -> dict[str, list[wording.Outcome]]:
     """Return, by check, all that was skipped or left unfinished."""
     gaps = {
-        check.name: [outcome for outcome in wording.outcomes(check) if outcome.status in ("skipped", "inconclusive")]
+        check.name: [outcome for outcome in wording.outcomes(check) if outcome.status in _GAPS]
         for check in report.checks
     }
     return {name: outcomes for name, outcomes in gaps.items() if outcomes}

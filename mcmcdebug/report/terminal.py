@@ -90,7 +90,7 @@ def _checks(checks: tuple[CheckResult, ...]) -> Iterator[Line]:
         rows = [(o.status, str(o) if o.status == check.status else f"[{o.status}] {o}") for o in outcomes]
         if len(rows) > _MOST_OUTCOMES:
             rest = sum(len(outcome.subjects) for outcome in outcomes[_MOST_OUTCOMES - 1 :])
-            rows[_MOST_OUTCOMES - 1 :] = [("skipped", f"and {rest:,} more, which --html and --json show")]
+            rows[_MOST_OUTCOMES - 1 :] = [("skipped", f"and {rest:,} more, in the HTML and JSON reports")]
         for index, (status, text) in enumerate(rows or [(check.status, "")]):
             style = "dim" if status == "skipped" else ""
             yield Line(" " * len(label) if index else label, text, _STYLES.get(check.status, ""), style)

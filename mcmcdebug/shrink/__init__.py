@@ -1,17 +1,18 @@
 """Shrink a deterministic fault to the least data and the simplest state that show it, and write it as a test."""
 
+import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import wraps
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from mcmcdebug import seeds
-from mcmcdebug.errors import UsageError, UserCodeError
+from mcmcdebug.errors import OutOfTime, UsageError, UserCodeError
 from mcmcdebug.guard import Guard
 from mcmcdebug.model import Model
 from mcmcdebug.results import Cost, Finding
@@ -19,14 +20,17 @@ from mcmcdebug.rig import Case, Rig
 from mcmcdebug.sampler import Sampler, Update, WholeRun
 from mcmcdebug.shrink import source
 from mcmcdebug.update_check import check_update
-from mcmcdebug.values import flatten, with_values
+from mcmcdebug.values import clone, flatten, same, with_values
 
 _SMALL_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48)
 # At each size: enough to catch a crash that one state in ten gives.
 _DRAWS = 32
 _EXAMPLES = 40
-# A test is a convenience, so the search must stay a small part of a run. It counts calls, so that it replays.
-_MOST_CALLS = 15_000
+# A test is a convenience, so the search must stay a small part of a run. It counts calls, so that it replays. No
+# further state is tried after the first number of update calls, and one state is given up after the second.
+_ENOUGH_CALLS, _MOST_CALLS = 3000, 4000
+# Where a fault does not show on the least data, it nearly always does on this much.
+_AMPLE_SIZE = 8
 # Small data is quick. A call that takes this many seconds has met a size that the code was not written for.
 _TIMEOUT = 3.0
 
@@ -65,29 +69,62 @@ class _Search:
     def simplest(self) -> Case | None:
         """Return the simplest state found."""
 
-        def fails(indices: tuple[int, ...]) -> bool:
-            return any(map(self._shows, self._at(indices[0])[indices[1] :][:1]))
+        def case_at(indices: tuple[int, ...], digits: int = 2) -> Case:
+            return self._rounded(self._at(indices[0])[indices[1]], digits)
 
-        least: tuple[int, ...] | None = (0, 0)
-        # Most faults show at once, and Hypothesis takes a while to start.
-        if not fails((0, 0)):
+        def fails(indices: tuple[int, ...], rationed: bool = True) -> bool:
+            return indices[1] < len(self._at(indices[0])) and self._shows(case_at(indices), rationed=rationed)
+
+        if self.finding.check != "contract" and not self._stands_alone():
+            return None
+        # Most faults show at once. For the rest, have one state in hand before the calls run out.
+        ample = sum(size is not None and size < _AMPLE_SIZE for size in self.sizes)
+        least: tuple[int, ...] | None = next((at for at in ((0, 0), (ample, 0)) if fails(at, rationed=False)), None)
+        if least != (0, 0) and self._has_calls_left():
             from mcmcdebug.strategies import _least
 
-            least = _least((len(self.sizes), _DRAWS), fails, seed=self.seed, examples=_EXAMPLES)
+            sizes = len(self.sizes) if least is None else least[0]
+            least = _least((sizes, _DRAWS), fails, seed=self.seed, examples=_EXAMPLES) or least
         if least is None:
             return None
-        exact = self._at(least[0])[least[1]]
-        return next((case for case in self._rounded(exact) if self._shows(case, rationed=False)), exact)
+        return case_at(least, 1) if self._shows(case_at(least, 1)) else case_at(least)
 
     def cost(self) -> Cost:
         """Add our own calls to those of the checks."""
         spent, calls = self._spent, self.rig.calls
         return Cost(
-            update_calls=spent["update_calls"],
+            update_calls=spent["update_calls"] + calls["update"],
             log_joint_calls=spent["log_joint_calls"] + calls["log_joint"],
             simulate_calls=calls["simulate"],
             user_seconds=spent["user_seconds"] + self.rig.guard.seconds,
         )
+
+    def _has_calls_left(self) -> bool:
+        return self._spent["update_calls"] < _ENOUGH_CALLS and not self._hung
+
+    def _stands_alone(self) -> bool:
+        """Tell whether comparing this one update with ``log_joint`` is fair, and quick.
+
+        Where a variable is collapsed, even the mended update would disagree, and the test could never pass.
+        """
+        cases = next(filter(None, map(self._at, reversed(range(len(self.sizes))))), [])
+        rng, moved, own = self.rig.seeded(seeds.derive(self.seed, "shrink")), set(self.sampler.fixed), set[str]()
+        try:
+            for case in cases:
+                chain = self.rig.start(case.params, clone(case.data))
+                for update in self.sampler.updates:
+                    before = chain.params()
+                    chain.step(update, rng)
+                    changed = {name for name, value in chain.params().items() if not same(value, before[name])}
+                    moved |= changed
+                    own |= changed if update is self.update else set()
+        except UserCodeError:
+            return False
+        if not cases or not (moved >= cases[0].params.keys() and own >= set(self.finding.variables)):
+            return False
+        # A discrete block is audited by following every path, which is slow unless we can make it small.
+        discrete = any(np.asarray(cases[0].params[name]).dtype.kind != "f" for name in own)
+        return not (discrete and self.finding.check == "audit" and len(self.sizes) == 1)
 
     def _at(self, index: int) -> list[Case]:
         if index not in self._draws:
@@ -109,18 +146,24 @@ class _Search:
         except source.Unwritable:
             return False
         if key not in self._shown:
-            spent = rationed and self._spent["update_calls"] + self._spent["log_joint_calls"] > _MOST_CALLS
-            self._shown[key] = (
-                not (spent or self._hung) and math.isfinite(self._density(case)) and self._same_fault(case)
-            )
+            allowed = self._has_calls_left() if rationed else not self._hung
+            self._shown[key] = allowed and math.isfinite(self._density(case)) and self._same_fault(case)
         return self._shown[key]
 
     def _same_fault(self, case: Case) -> bool:
         """A crash of another sort, at a size that we chose, is not the fault that was found."""
         assert self.rig.model.log_joint is not None
+        calls = itertools.count(1)
+
+        @wraps(self.update.fn)
+        def limited(*arguments: Any) -> Any:
+            if next(calls) > _MOST_CALLS:
+                raise OutOfTime  # ends the check as a time limit would
+            return self.update.fn(*arguments)
+
         try:
             report = check_update(
-                self.update,
+                replace(self.update, fn=limited, scale=None),
                 self.rig.model.log_joint,
                 *case,
                 only=self.finding.check,
@@ -131,6 +174,8 @@ class _Search:
             )
         except UsageError:
             return False
+        if "interrupted" in report.reason:  # the check caught a Ctrl-C that was meant for the whole run
+            raise KeyboardInterrupt
         self._spent.update(asdict(report.cost))
         self._hung |= any("did not return within" in found.message for found in report.findings)
         return any(
@@ -146,17 +191,17 @@ class _Search:
             self._hung |= error.hung
             return math.nan
 
-    def _rounded(self, exact: Case) -> Iterator[Case]:
-        """Yield the state with fewer digits, where that cannot break an equality that the model's draws obey."""
+    def _rounded(self, exact: Case, digits: int) -> Case:
+        """Return the state with fewer digits, where that cannot break an equality that the model's draws obey."""
         # A variable that `log_joint` ignores may be a function of the others, which must then stay as they are.
-        density = self._density(exact)
+        density, params = self._density(exact), _round(exact.params, digits)
         free = all(
-            self._density(Case(exact.params | {name: short}, exact.data)) != density
-            for name, value in exact.params.items()
-            if source.literal(short := _round(value, 2)) != source.literal(value)
+            self._density(Case(exact.params | {name: value}, exact.data)) != density
+            for name, value in params.items()
+            if not same(value, exact.params[name])
         )
-        for digits in (1, 2, 3):
-            yield Case(_round(exact.params, digits) if free else exact.params, _round(exact.data, digits))
+        rounded = Case(params if free else exact.params, _round(exact.data, digits))
+        return rounded if math.isfinite(self._density(rounded)) else exact
 
 
 def _gist(finding: Finding) -> str:
