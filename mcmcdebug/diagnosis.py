@@ -135,7 +135,12 @@ def _blame_update(subject: _Subject, model: Sequence[Comparison]) -> Finding:
     elif subject.matches_density is not False and not any(subject.moves(c.variables) for c in model):
         more.append("`log_joint` was not compared with `simulate` here, so the error could also be in `simulate`")
     if profile.partners:
-        more.append(f"it was tested with {quoted(profile.partners)}, which redraws what it leaves out and passes alone")
+        more.append(f"it was tested with {quoted(profile.partners)}, which redraws what it leaves out")
+    elif profile.ignores:
+        advice = (
+            f"it never looks at {quoted(profile.ignores)}, on which its conditional depends. Use it; or if you mean to "
+            "integrate it out, redraw it later in the same sweep, before any other update uses it"
+        )
     finding = _finding(name, message, next((c.help for c in evidence if c.help), advice), evidence, *more)
     if profile.deterministic:
         return replace(

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from time import perf_counter
@@ -33,6 +34,7 @@ class Investigation:
         self.stopped = ""
         self._finished: set[str] = set()
         self._fit_profile: Profile | None = None
+        self._ignored: dict[str, tuple[str, ...]] = {}
         self._began = perf_counter()
         study.announce = lambda text: progress(self._share(), text)
 
@@ -41,6 +43,7 @@ class Investigation:
         try:
             with self.study.rig.session():
                 self._run_each(FAULT_CHECKS)
+                self._note_crashes()
                 self._follow_up()
                 self._run_each(ADVICE_CHECKS)
         except KeyboardInterrupt:
@@ -85,10 +88,16 @@ class Investigation:
             return False
         return bool(faults)
 
+    def _note_crashes(self) -> None:
+        """Any check may meet an update that cannot be run, whether or not ``contract`` is there to report it."""
+        if "contract" not in self.pages and (found := self.study.known(survey)):
+            name = next(iter(self.pages))
+            self.pages[name].records += [failure(self.study, h.error, name) for h in found.habits.values() if h.error]
+
     def _follow_up(self) -> None:
         asked: set[tuple[str, str]] = set()
-        if not self.study.rig.updates and any(c.agrees is not True for c in self._comparisons()):
-            self._record(next(iter(self.pages)), self._watch_fit())
+        if any(c.agrees is False for c in self._comparisons()) and not self.study.broken:
+            self._look_closer()
         while request := next(
             (
                 request
@@ -102,12 +111,18 @@ class Investigation:
             check = import_module(f"mcmcdebug.checks.{request.check}")
             self._record(request.check, check.test(self.study, request.subject, request.lead))
 
-    def _watch_fit(self) -> Iterator[Record]:
-        pilot, rng = self.study.once(usual_pilot), self.study.rng("profile")
-        if not self.study.broken:
-            calls = calls_log_joint(self.study, lambda: self.study.rig.fit(pilot.sound[0].data, 20, rng))
-            self._fit_profile = Profile(tuple(pilot.variables), calls)
-        yield from ()
+    def _look_closer(self) -> None:
+        """Learn what is only worth the calls once there is blame to place."""
+        study, pilot = self.study, self.study.once(usual_pilot)
+        if found := study.known(survey):
+            for update in study.rig.updates:
+                if any(c.subject == update.name and c.agrees is False for c in self._comparisons()):
+                    self._ignored[update.name] = found.dependence.ignored(update, found.collapsed)
+        elif not study.rig.updates:
+            with suppress(UserCodeError):  # calibration reports that
+                rng = study.rng("profile")
+                calls = calls_log_joint(study, lambda: study.rig.fit(pilot.sound[0].data, 20, rng))
+                self._fit_profile = Profile(tuple(pilot.variables), calls)
 
     def _record(self, name: str, records: Iterator[Record]) -> None:
         page = self.pages[name]
@@ -149,6 +164,7 @@ class Investigation:
                 unit.variables,
                 any(found.habits[name].calls_log_joint for name in unit.members),
                 unit.members[1:],
+                self._ignored.get(unit.name, ()),
                 found.habits[unit.name].deterministic,
             )
             for unit in found.units

@@ -161,6 +161,8 @@ class Profile:
     ----------
     partners
         The later updates that it is tested with, because they redraw what it integrates out.
+    ignores
+        Variables that its conditional depends on, but its result does not.
     deterministic
         Whether it gives the same result whatever the seed.
     """
@@ -168,6 +170,7 @@ class Profile:
     variables: tuple[str, ...]
     calls_log_joint: bool = False
     partners: tuple[str, ...] = ()
+    ignores: tuple[str, ...] = ()
     deterministic: bool = False
 
 

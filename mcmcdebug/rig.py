@@ -145,17 +145,7 @@ class Rig:
 
     def source(self, name: str) -> Source | None:
         """Find where one of the user's functions is written."""
-        function = unwrapped(self.functions.get(name))
-        code = getattr(function, "__code__", None)
-        if code is None:
-            return None
-        try:
-            text = inspect.getsource(function)
-        except OSError:  # typed at a prompt
-            text = ""
-        path = os.path.abspath(code.co_filename)
-        file = os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else code.co_filename
-        return Source(file, code.co_firstlineno, text)
+        return source_of(self.functions.get(name))
 
     def _number(self, name: str, function: Callable[..., Any], params: Params, data: Any) -> float:
         value = self.call(name, function, params, data, clone(params), data)
@@ -258,6 +248,21 @@ def as_array(value: Any) -> np.ndarray[Any, Any]:
         return np.asarray(value)
     except ValueError:
         return np.empty(1, dtype=object)
+
+
+def source_of(function: Any) -> Source | None:
+    """Find where a function is written."""
+    function = unwrapped(function)
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return None
+    try:
+        text = inspect.getsource(function)
+    except OSError:  # typed at a prompt
+        text = ""
+    path = os.path.abspath(code.co_filename)
+    file = os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else code.co_filename
+    return Source(file, code.co_firstlineno, text)
 
 
 def unwrapped(function: Any) -> Any:

@@ -123,7 +123,8 @@ def run(
     for finding in investigation.findings():
         replay = _replay(finding, names, settings, file, bool(rig.updates))
         findings.append(replace(finding, source=finding.source or rig.source(finding.culprit), replay=replay))
-    if not (settings.fail_fast or investigation.stopped or investigation.study.hung):
+    hurried = settings.fail_fast or settings.time_limit < 2 * investigation.cost().seconds
+    if not (hurried or investigation.stopped or investigation.study.hung):
         findings, shrinking = _with_small_test(rig, findings, settings, file)
     spent = zip(astuple(investigation.cost()), astuple(replace(shrinking, seconds=0.0)), strict=True)
     return conclude(
@@ -197,15 +198,12 @@ def _with_small_test(
             and finding.check in ("contract", "audit", "greedy")
             and finding.culprit in names
         ):
-            try:
-                from mcmcdebug.shrink import shrink
-            except ImportError:
-                break
+            from mcmcdebug.shrink import shrink
 
             assert isinstance(rig.sampler, Sampler)
             try:
                 test, cost = shrink(rig.model, rig.sampler, finding, seed=settings.seed, file=file)
-            except KeyboardInterrupt:  # the findings matter more than the test
+            except (Exception, KeyboardInterrupt):  # the findings matter more than the test
                 break
             return [*findings[:index], replace(finding, test=test), *findings[index + 1 :]], cost
     return findings, Cost()

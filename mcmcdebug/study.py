@@ -24,8 +24,8 @@ class Study:
         Functions that have crashed, hung or changed the data, and so are not to be called again.
     hung
         Whether one of them hung.
-    audited
-        Updates that the audit has found exact, which need fewer replicates.
+    unseen
+        For each update that the audit could judge, the share of the usual replicates that it still needs.
     serial
         Set when the user's code keeps state that we cannot seed. Each worker would get a copy of it, and repeat the
         others' draws.
@@ -35,7 +35,7 @@ class Study:
         self.rig, self.settings, self.announce = rig, settings, announce
         self.broken: set[str] = set()
         self.hung = False
-        self.audited: set[str] = set()
+        self.unseen: dict[str, float] = {}
         self.serial = False
         self._done: dict[Callable[..., Any], Any] = {}
 

@@ -4,7 +4,7 @@ Where the conditions of no rule are established the update is "not audited", and
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,6 +31,8 @@ FEWEST, MOST_MISSING = 3, 5
 MOST_CALLS = 4000
 # A matrix is tried only for so few coordinates.
 MATRIX_SIZE = 8
+# A pass is local. Some sampling is still needed after it, and more where a proposal may misbehave only in places.
+AFTER_EXACT, AFTER_BALANCE = 0.05, 0.15
 
 
 @dataclass
@@ -56,15 +58,34 @@ class Audit:
         enough = len(self.trials) >= (1 if exact else FEWEST)
         return True if enough and not any(trial.failed for trial in self.trials) else None
 
+    @property
+    def unseen(self) -> float:
+        """The share of the usual sampling that is still called for."""
+        if self.agrees is False:  # a second look, at the discrepancy itself, is to follow
+            return AFTER_BALANCE
+        exact = [trial for trial in self.trials if trial.rule != sites.RULE]
+        if not exact or any(trial.partial for trial in exact):
+            return 1.0
+        return AFTER_BALANCE if exact[0].rule == balance.RULE else AFTER_EXACT
+
 
 class Auditor:
-    """Makes trials of one unit. Use it inside `steering`."""
+    """Makes trials of one unit."""
 
     def __init__(self, study: Study, found: Survey, unit: Unit) -> None:
         self.study, self.found, self.unit = study, found, unit
         self.generator = TapeGenerator()
         self._layouts: dict[tuple[int, ...], Layout] = {}
+        # What the unit only writes, and log_joint does not read, is no part of the comparison.
+        self._outputs = [
+            name
+            for name in unit.variables
+            if len(unit.variables) > 1
+            and not found.dependence.scored(name)
+            and all(found.dependence.uses(update, name) is False for update in unit.updates)
+        ][: len(unit.variables) - 1]
         self._too_many: set[int] = set()
+        self._attempts: dict[tuple[int | None, int], tuple[Trial | Missing | Unauditable, int]] = {}
 
     @contextmanager
     def steering(self) -> Iterator[None]:
@@ -85,7 +106,8 @@ class Auditor:
 
     def probe(self, case: Case, rng: np.random.Generator) -> tuple[Probe, Layout]:
         """Set the unit up at one state."""
-        probe = Probe(self.study.rig, self.generator, self.unit, case, self.found.bookkeeping)
+        unit = replace(self.unit, variables=tuple(name for name in self.unit.variables if name not in self._outputs))
+        probe = Probe(self.study.rig, self.generator, unit, case, (*self.found.bookkeeping, *self._outputs))
         if not np.isfinite(probe.log_p(probe.x)):
             raise Missing("log_joint is not finite at the states that were tried")
         sizes = tuple(np.size(value) for value in case.params.values())
@@ -93,8 +115,27 @@ class Auditor:
             self._layouts[sizes] = classify(probe, rng)
         return probe, self._layouts[sizes]
 
-    def trial(self, case: Case, rng: np.random.Generator, turn: int, *, picture: bool = False) -> Trial:
+    def attempt(self, pilot: Pilot, turn: int) -> tuple[Trial | Missing | Unauditable, int]:
+        """Return one trial, or why it could not be made, and the calls that it took. None is made twice."""
+        if (pilot.size, turn) not in self._attempts:
+            rig, case = self.study.rig, pilot.sound[turn % len(pilot.sound)]
+            if not rig.simulated:  # there is one state, but the walk has found more
+                donors = self.found.dependence.donors
+                case = Case(donors[turn % len(donors)], case.data)
+            began = rig.calls["update"]
+            outcome: Trial | Missing | Unauditable
+            try:
+                with preserved(rig.private_streams), self.steering():
+                    outcome = self._trial(case, self.study.rng("audit", self.unit.name, str(pilot.size), turn), turn)
+            except (Missing, Unauditable) as reason:
+                outcome = reason
+            self._attempts[pilot.size, turn] = outcome, rig.calls["update"] - began
+        return self._attempts[pilot.size, turn]
+
+    def _trial(self, case: Case, rng: np.random.Generator, turn: int) -> Trial:
         """Apply the rule that fits."""
+        drawn = any(isinstance(trial, Trial) and trial.line for trial, _ in self._attempts.values())
+        picture = not (drawn or self.study.settings.fail_fast)
         probe, layout = self.probe(case, rng)
         if layout.smooth:
             plain = None if layout.gates or layout.selectors else direct.trial(probe, layout, rng)
@@ -116,45 +157,48 @@ class Auditor:
         return None
 
 
-def audit(study: Study, unit: Unit) -> Audit:
-    """Audit one unit, unless that has been done."""
-    done = study.once(_audits)
-    if unit.name not in done:
-        with preserved(study.rig.private_streams):
-            found = require_survey(study)
-            done[unit.name] = _audit(study, found, unit)
-            # An update may ignore a variable only because it uses another that says the same. Then it passes alone.
-            if done[unit.name].agrees is None and len(unit.updates) > 1:
-                moves = tuple(name for name in unit.variables if name in found.habits[unit.name].moves)
-                if (alone := _audit(study, found, Unit(unit.name, unit.updates[:1], moves))).agrees:
-                    done[unit.name] = alone
-    return done[unit.name]
+def auditor_of(study: Study, unit: Unit) -> Auditor:
+    """Return the one auditor of a unit, which remembers its trials."""
+    auditors = study.once(_auditors)
+    if unit.members not in auditors:
+        auditors[unit.members] = Auditor(study, require_survey(study), unit)
+    return auditors[unit.members]
 
 
-def suspicious(study: Study, unit: Unit) -> bool:
-    """Tell whether one quick trial of a continuous unit shows an error."""
-    found = require_survey(study)
-    auditor, rng = Auditor(study, found, unit), study.rng("audit", "glance")
-    with suppress(Missing, Unauditable), auditor.steering():
-        if not all(found.pilot.variables[name].discrete for name in unit.variables):
-            return auditor.trial(found.pilot.sound[0], rng, 0).failed
-    return False
-
-
-def _audits(study: Study) -> dict[str, Audit]:
+def _auditors(study: Study) -> dict[tuple[str, ...], Auditor]:
     return {}
 
 
-def _audit(study: Study, found: Survey, unit: Unit) -> Audit:
+def audit(study: Study, unit: Unit) -> Audit:
+    """Audit one unit."""
+    found = require_survey(study)
+    result = _audit(auditor_of(study, unit))
+    # An update may ignore a variable only because it uses another that says the same. Then it passes alone.
+    if result.agrees is None and len(unit.updates) > 1:
+        moves = tuple(name for name in unit.variables if name in found.habits[unit.name].moves)
+        if (alone := _audit(auditor_of(study, Unit(unit.name, unit.updates[:1], moves)))).agrees:
+            return alone
+    return result
+
+
+def suspicious(study: Study, unit: Unit) -> bool:
+    """Tell whether the first trial of a continuous unit, which is quick, shows an error."""
+    auditor = auditor_of(study, unit)
+    if all(auditor.found.pilot.variables[name].discrete for name in unit.variables):
+        return False
+    first = auditor.attempt(auditor.found.pilot, 0)[0]
+    return isinstance(first, Trial) and first.failed
+
+
+def _audit(auditor: Auditor) -> Audit:
     """Use the usual data, and the smallest too if that allows a matrix or the usual is too large."""
-    auditor, result = Auditor(study, found, unit), Audit(unit)
-    for pilot in (found.pilot, *study.once(small_pilots)[:1]):
-        attempt = _audit_at(auditor, pilot, max(FEWEST + 1, study.settings.scaled(TRIALS)))
-        result = Audit(unit, result.trials + attempt.trials, result.reason or attempt.reason)
-        partial = all(trial.rule == sites.RULE for trial in result.trials)
-        if result.agrees is False or not partial:
+    study, result = auditor.study, Audit(auditor.unit)
+    for pilot in (auditor.found.pilot, *study.once(small_pilots)[:1]):
+        more = _audit_at(auditor, pilot, max(FEWEST + 1, study.settings.scaled(TRIALS)))
+        result = Audit(auditor.unit, result.trials + more.trials, result.reason or more.reason)
+        if result.agrees is False or any(trial.rule != sites.RULE for trial in result.trials):
             break
-    if result.proofs and (doubt := _doubt(study, found, unit)):
+    if result.proofs and (doubt := _doubt(study, auditor.found, auditor.unit)):
         result.trials = [replace(trial, doubt=doubt) for trial in result.trials]
     doubts = [trial.doubt for trial in result.trials if trial.failed and trial.doubt]
     result.reason = doubts[0] if doubts else result.reason or "too few trials agree with each other"
@@ -162,31 +206,26 @@ def _audit(study: Study, found: Survey, unit: Unit) -> Audit:
 
 
 def _audit_at(auditor: Auditor, pilot: Pilot, wanted: int) -> Audit:
-    study, result = auditor.study, Audit(auditor.unit)
-    rng, began, missing = study.rng("audit", auditor.unit.name, str(pilot.size)), study.rig.calls["update"], 0
-    cases = list(pilot.sound)
-    if not study.rig.simulated:  # there is one state; the walk has found more
-        cases = [Case(params, cases[0].data) for params in auditor.found.dependence.donors] * 3
-    try:
-        with auditor.steering():
-            for turn, case in enumerate(cases):
-                picture = not study.settings.fail_fast and not any(trial.line for trial in result.proofs)
-                try:
-                    result.trials.append(auditor.trial(case, rng, turn, picture=picture))
-                except Missing as reason:
-                    result.reason, missing = str(reason), missing + 1
-                # An error in only some trials, as in one step of a loop, is given more of them.
-                pursuing = result.agrees is None and bool(result.proofs)
-                spent = study.rig.calls["update"] - began > MOST_CALLS * (3 if pursuing else 1)
-                if (
-                    len(result.trials) >= (3 * TRIALS if pursuing else wanted)
-                    or missing > MOST_MISSING + len(result.trials)
-                    or (spent and (result.agrees is not None or len(result.trials) >= FEWEST))
-                    or (result.agrees is False and study.settings.fail_fast)
-                ):
-                    break
-    except Unauditable as reason:
-        return Audit(auditor.unit, [], str(reason))
+    result, spent = Audit(auditor.unit), 0
+    for turn in range(4 * TRIALS):
+        outcome, calls = auditor.attempt(pilot, turn)
+        spent += calls
+        if isinstance(outcome, Unauditable):
+            return Audit(auditor.unit, [], str(outcome))
+        if isinstance(outcome, Missing):
+            result.reason = result.reason if result.reason and isinstance(outcome, balance.Rejected) else str(outcome)
+        else:
+            result.trials.append(outcome)
+        # An error in only some trials, as in one step of a loop, is given more of them.
+        more = 3 if result.agrees is None and result.proofs else 1
+        count = len(result.trials)
+        if (
+            count >= more * wanted
+            or turn + 1 - count > MOST_MISSING + count
+            or (spent > more * MOST_CALLS and (result.agrees is not None or count >= FEWEST))
+            or (result.agrees is False and auditor.study.settings.fail_fast)
+        ):
+            break
     return result
 
 

@@ -31,8 +31,16 @@ PRECISION, RAREST, SUREST = 2e-7, -6.0, 8.3
 AWFUL = 6.0
 # A real error changes smoothly with the proposal: by less than this share over this change in its scores.
 WOBBLE, SHIFT = 0.15, 0.01
+# An error this large, beside the log joint's own size, is beyond the rounding of float32.
+GROSS = 0.05
+# The trials of one audit visit every step of a loop up to this long.
+MOST_STEPS = 8
 
 PARTIAL = "a rejection does not leave the state as it was; make each step an update of its own"
+
+
+class Rejected(Missing):
+    """The proposal is too unlikely to be measured, which is ordinary."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class Step:
         for chance in (-37.0,) if self.turn is None else (SUREST, -37.0):
             if changed(x, y := self.result(x, t, chance)).size:
                 return y
-        raise Missing("its proposals are never accepted")
+        raise Rejected("no move could be steered both ways")
 
     def accepts(self, x: Floats, t: Floats, y: Floats, chance: float) -> bool:
         """Tell whether the proposal `y` is accepted."""
@@ -81,7 +89,7 @@ class Step:
             return 0.0
         low, high = RAREST, SUREST
         if not accepts(low):
-            raise Missing("its proposals are almost never accepted")
+            raise Rejected("no move could be steered both ways")
         score = float(ndtri_exp(min(guess, -1e-15)))
         probes = [score - PRECISION / 2, score + PRECISION / 2, score - 1e-4, score + 1e-4]
         while high - low > 1.01 * PRECISION:
@@ -123,7 +131,7 @@ class Step:
                 right = actual + terms[0]
                 ratio = self.log_chance(x, t, right) - self.log_chance(y, u, -right)
             except Missing as missing:
-                reason = missing
+                reason = reason if isinstance(reason, Rejected) else missing
                 continue
             for term, (columns, doubt) in zip(terms, options, strict=True):
                 found.append((Trial(self.probe, RULE, [Move(x, y, ratio - term, actual, term)], doubt), u, columns))
@@ -151,7 +159,11 @@ class Step:
                 if changed(move.y, y).size and np.array_equal(changed(move.x, y), changed(move.x, move.y)):
                     return "its proposal is a mixture"
         calculus.require_smooth(self.probe, move.x, move.y)
-        if abs(self.measure(t * (1 + SHIFT))[0].moves[0].error - move.error) > WOBBLE * abs(move.error):
+        rounding = GROSS + 1e-5 * abs(self.probe.log_p(move.x))
+        if (
+            abs(move.error) < rounding
+            and abs(self.measure(t * (1 + SHIFT))[0].moves[0].error / move.error - 1) > WOBBLE
+        ):
             raise Missing(calculus.NOISY)
         return None
 
@@ -183,6 +195,7 @@ def measured(
 ) -> tuple[Step, Trial, Floats, Floats, Indices]:
     """Isolate one step and measure one of its moves."""
     step, reason = _isolate(probe, layout, rng, turn), None
+    patchy = bool(layout.selectors) or sum(gate.steps for gate in layout.gates) > MOST_STEPS
     for spread in SPREADS:
         # No proposal is so small that its error could not show.
         t = rng.standard_normal(len(step.keys))
@@ -190,9 +203,10 @@ def measured(
         try:
             result, u, columns = step.measure(t)
         except Missing as missing:
-            reason = reason if reason and "never accepted" in str(missing) else missing
+            patchy |= not isinstance(missing, Rejected)
+            reason = reason if reason and isinstance(missing, Rejected) else missing
             continue
-        return step, result, t, u, columns
+        return step, replace(result, partial=patchy), t, u, columns
     raise Missing(reason)
 
 

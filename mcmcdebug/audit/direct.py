@@ -71,8 +71,8 @@ class Stage:
         for axis in range(len(t))[-4:]:
             with suppress(Missing):
                 lines.append(self._line(t, axis))
-        worst = max(lines, key=lambda line: np.ptp(line.log_q - [line.log_p(v) for v in line.values]), default=None)
-        return replace(trial, line=worst)
+        errors = [np.ptp(line.log_q - [line.log_p(value) for value in line.values]) for line in lines]
+        return replace(trial, line=lines[np.argmax(errors)]) if max(errors, default=0) > self.probe.tolerance else trial
 
     def _line(self, t: Floats, axis: int) -> Line:
         def along(score: Floats) -> Floats:
@@ -92,10 +92,11 @@ def trial(probe: Probe, layout: Layout, rng: np.random.Generator) -> Trial | Non
     measured = stages(probe, layout, rng)
     if measured is None:
         return None
-    failed = [stage.examine(result) for stage, result in measured if result.failed][:2]
-    if failed:
-        return min(failed, key=lambda result: result.doubt is not None)
-    return Trial(probe, RULE, [move for _, result in measured for move in result.moves])
+    for stage, result in measured:
+        if result.failed:
+            return stage.examine(result)
+    partial = sum(len(stage.keys) for stage, _ in measured) < len(probe.run(probe.x, Tape(0)).keys)
+    return Trial(probe, RULE, [move for _, result in measured for move in result.moves], partial=partial)
 
 
 def stages(probe: Probe, layout: Layout, rng: np.random.Generator) -> list[tuple[Stage, Trial]] | None:
@@ -116,7 +117,14 @@ def stages(probe: Probe, layout: Layout, rng: np.random.Generator) -> list[tuple
     whole = [Stage(probe, run, tape, keys, moved, y, chart) for chart in options]
     if len(keys) > MOST_DRAWS:
         return [(stage, stage.measure(rng)) for stage in _single_draws(whole[0], rng)]
-    return [min(((stage, stage.measure(rng)) for stage in whole), key=lambda pair: pair[1].error)]
+    measured = []
+    for stage in whole:
+        try:
+            measured.append((stage, stage.measure(rng)))
+        except Missing:
+            if stage is whole[-1] and not measured:
+                raise
+    return [min(measured, key=lambda pair: pair[1].error)]
 
 
 def _single_draws(whole: Stage, rng: np.random.Generator) -> Iterator[Stage]:

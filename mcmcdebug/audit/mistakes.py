@@ -37,6 +37,7 @@ class Explanation(NamedTuple):
 def explain(trials: Sequence[Trial], total: int) -> Explanation:
     """Explain the trials that failed, out of `total`."""
     count = f"in all {total} trials" if len(trials) == total > 1 else f"in {len(trials)} of {total} trials"
+    count = count if total > 1 else "at the first state that was tried"
     moves = [move for trial in trials for move in trial.moves]
     rule = trials[0].rule
     candidates = [*_hastings(moves, count)] if rule == balance.RULE else [*_parameters(trials, count)]

@@ -78,13 +78,17 @@ class Line:
 
 @dataclass(frozen=True)
 class Trial:
-    """The measurements at one state. `doubt` says why an error would not be a proof."""
+    """The measurements at one state. `doubt` says why an error would not be a proof.
+
+    A trial is `partial` if it passed over much of the update, or over a move that it could not measure.
+    """
 
     probe: "Probe"
     rule: str
     moves: list[Move]
     doubt: str | None = None
     line: Line | None = None
+    partial: bool = False
 
     @property
     def error(self) -> float:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from mcmcdebug.audit import Audit, audit, sites, suspicious
+from mcmcdebug.audit import Audit, audit, suspicious
 from mcmcdebug.audit.ergodicity import ergodicity
 from mcmcdebug.audit.mistakes import explain
 from mcmcdebug.audit.plots import plots
@@ -42,6 +42,8 @@ def _records(study: Study, found: Survey, result: Audit) -> Iterator[Record]:
     unit, trials = result.unit, result.trials
     together = f"with {quoted(unit.members[1:])}: " if len(unit.members) > 1 else ""
     comparison = partial(Comparison, check="audit", subject=unit.name, variables=unit.variables)
+    if result.agrees is not None:
+        study.unseen[unit.name] = result.unseen
     if result.agrees:
         rules = dict.fromkeys(trial.rule for trial in trials)
         digits = math.ceil(math.log10(max(FINEST, *(trial.error for trial in trials))))
@@ -50,8 +52,6 @@ def _records(study: Study, found: Survey, result: Audit) -> Iterator[Record]:
             unit.name, "passed", f"{together}agrees with log_joint to 1e{digits} in {count} ({', '.join(rules)})"
         )
         yield comparison(agrees=True)
-        if set(rules) != {sites.RULE}:  # which cannot see what goes wrong between sites
-            study.audited.add(unit.name)
     elif result.agrees is None:
         yield Entry(unit.name, "skipped", f"not audited: {result.reason}")
         if failed := [trial for trial in trials if trial.failed]:

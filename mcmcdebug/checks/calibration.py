@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -25,7 +26,7 @@ FITS = 3000
 # With fewer, not even a sampler that ignores the data would reach the screen's threshold reliably.
 FEWEST_FITS = 24
 # Draws in each fit: to screen, to confirm, and to see whether an error lasts.
-DRAWS = (50, 200, 1200)
+DRAWS = (50, 150, 750)
 # Fits in one task, which is the most that a kill can lose for each worker.
 BATCH = 25
 
@@ -99,7 +100,7 @@ def _arm(study: Study, pilot: Pilot, variables: tuple[str, ...], missing: list[s
             min(BATCH, max(1, fits // 50), pilot.batch), keep=True)
         for draws in DRAWS
     )  # fmt: skip
-    return Arm(short.label, short.experiment, short.budget, short.batch, keep=True, longer=(longer, longest))
+    return replace(short, longer=(longer, longest))
 
 
 def _exchangeable(pilot: Pilot, name: str) -> bool:
@@ -152,8 +153,8 @@ def _rank_plot(sample: Sample, column: int) -> Plot:
     )
     return Plot(
         title=f"Rank of the truth among the draws: {sample.arm.experiment.statistics[column].title}",
-        caption="A hump or a dip means that the draws lie too high or too low. A wave means that they are too narrow "
-        "or too wide, or only that they are correlated. This is the least even of all the statistics.",
+        caption="Of all the statistics, this one's ranks are the furthest from uniform. A hump means that it is too "
+        "large in the draws, and a dip that it is too small. A wave may only mean that the draws are correlated.",
         x_label="share of the draws below the truth",
         y_label="ECDF minus uniform",
         series=(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcmcdebug.audit import Auditor, audit
+from mcmcdebug.audit import Auditor, audit, auditor_of
 from mcmcdebug.audit.probe import Missing, Unauditable
 from mcmcdebug.greedy import declared_step, derived_step
 from mcmcdebug.results import Comparison, Entry, Plot, Record, Series
@@ -62,7 +62,7 @@ def _climber(study: Study, found: Survey, unit: Unit) -> _Climber:
             return _Climber(unit, None, reason="it integrates out a variable that log_joint scores")
         return _Climber(unit, None)
     result = audit(study, unit)
-    return _Climber(unit, Auditor(study, found, unit), reason="" if result.agrees is not None else result.reason)
+    return _Climber(unit, auditor_of(study, unit), reason="" if result.agrees is not None else result.reason)
 
 
 def _starts(study: Study, found: Survey) -> Iterator[Case]:

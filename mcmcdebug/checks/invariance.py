@@ -1,6 +1,7 @@
 """Started at the truth, does each update keep the joint distribution with the rest clamped? Does the whole sweep?"""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,13 +19,11 @@ from mcmcdebug.survey import Survey, Unit, require_survey
 from mcmcdebug.values import quoted
 
 # Replicates of one call at the usual size. The other arms get the shares of this that are given in `_arms`.
-REPLICATES = 6000
-# An update that the audit found exact is only tested for what a local audit cannot see.
-AFTER_AUDIT = 0.1
+REPLICATES = 9000
 # The sweep repeats the updates' own tests, and is there to find what only goes wrong between them.
-FOR_SWEEP = 0.25
+FOR_SWEEP = 0.15
 # Sweeps of burn-in for a sampler with hidden state: to screen, to confirm, and to see whether an error lasts.
-BURN_INS = (25, 100, 600)
+BURN_INS = (25, 100, 500)
 # With more unfinished replicates than this, which all count against the bet, the test has no power.
 MOST_LOST = 0.02
 
@@ -34,7 +33,7 @@ def run(study: Study) -> Iterator[Record]:
     found = require_survey(study)
     failed = False
     # What the audit has vouched for is the least likely to fail, so it comes last.
-    for unit in sorted(found.units, key=lambda unit: unit.name in study.audited):
+    for unit in sorted(found.units, key=lambda unit: -study.unseen.get(unit.name, 1.0)):
         if study.chosen(unit.updates[0]):
             for record in test(study, unit.name):
                 failed |= isinstance(record, Comparison) and record.agrees is False
@@ -75,7 +74,7 @@ def test(study: Study, subject: str, lead: Mapping[str, float] | None = None) ->
     elif outcome.result == "fades":
         yield Entry(subject, "passed", f"{together}a bias after a short burn-in fades after a longer one")
     elif outcome.result == "suspect":
-        text = f"{describe.evidence(outcome)[0]}, too slight to confirm; try more effort or a narrower prior"
+        text = f"{describe.evidence(outcome)[0]}, but the change is too small beside the spread of the simulations to confirm; try more effort"
         yield Entry(subject, "inconclusive", together + text)
     else:
         evidence = describe.evidence(outcome)
@@ -96,22 +95,26 @@ def _outcome(study: Study, found: Survey, unit: Unit, lead: Mapping[str, float] 
     alpha = study.settings.alpha * SHARES["invariance"] / (len(found.units) + 1) / 2
     name = f"invariance {unit.name} {lead is not None}"
     weight = FOR_SWEEP if unit is found.sweep and len(found.units) > 1 else 1.0
-    if lead is None and study.audited.issuperset(unit.members):
-        weight *= AFTER_AUDIT if study.rig.load is None or unit is not found.sweep else 1.0
-    budget = study.settings.scaled(REPLICATES * weight)
+    # With no object to carry a cache, the sweep of updates that each pass the audit has little left to hide.
+    if lead is None and (study.rig.load is None or unit is not found.sweep):
+        weight *= max(study.unseen.get(name, 1.0) for name in unit.members)
+    # Once the audit has given its verdict, a second look only adds a witness, and is not worth a long wait.
+    brief = lead is not None and unit.name in study.unseen
+    budget = study.settings.scaled(REPLICATES * weight / (1 + brief))
     if not found.memory.random:
-        outcome = screen_then_confirm(study, _arms(study, found, unit, budget), alpha, name, lead=lead)
+        arms = [replace(arm, patience=2) if brief else arm for arm in _arms(study, found, unit, budget)]
+        outcome = screen_then_confirm(study, arms, alpha, name, lead=lead)
         if outcome.result != "confirmed" or not found.memory.hidden:
             return outcome
     # A fresh load is not a draw of the hidden state, so only an error that outlasts a burn-in counts.
-    short, *longer = _arms_at(study, found, unit, found.pilot, [(steps, budget // 5) for steps in BURN_INS])
-    arm = Arm(short.label, short.experiment, short.budget, short.batch, longer=(longer[0], longer[1]))
+    short, *longer = _arms_at(study, found, unit, found.pilot, [(steps, budget // 6) for steps in BURN_INS])
+    arm = replace(short, longer=(longer[0], longer[1]))
     return screen_then_confirm(study, [arm], alpha, f"{name} burn-in", lead=lead)
 
 
 def _arms(study: Study, found: Survey, unit: Unit, budget: int) -> list[Arm]:
     """One step is the cheapest way to see most faults; some show only after several, or on little data."""
-    usual, small = [(1, budget), (5, budget // 4), (20, budget // 30)], [(1, budget // 3), (5, budget // 12)]
+    usual, small = [(1, budget), (5, budget // 3), (20, budget // 30)], [(1, budget // 4), (5, budget // 12)]
     if found.memory.hidden:  # while it adapts, only a first step is exactly invariant
         usual, small = [(1, 2 * budget)], small[:1]
     elif unit.delay > 1:

@@ -18,6 +18,7 @@ POWER_Z = 4.3
 SCORE_VARIANCE = 0.038
 # Plainer aspects are told first.
 PLAINNESS = ("log position", "position", "spread", "log joint", "other", "score", "misfit")
+SAYS_THE_SAME = {"score": ("position", "log position"), "misfit": ("spread", "log joint")}
 POINTS = 150
 
 
@@ -30,7 +31,8 @@ def drifts(outcome: Outcome) -> list[tuple[Statistic, float, float]]:
     for index in np.argsort(-np.abs(z)):
         if not best or abs(z[index]) > max(CLEAR_Z, np.abs(z).max() / 2):
             best.setdefault(statistics[index].aspect, int(index))
-    chosen = [best[aspect] for aspect in PLAINNESS if aspect in best][:2]
+    plain = [aspect for aspect in PLAINNESS if aspect in best and best.keys().isdisjoint(SAYS_THE_SAME.get(aspect, ()))]
+    chosen = [best[aspect] for aspect in plain[:2]]
     finite = [raw[np.isfinite(raw[:, index]), index] for index in chosen]
     return [(statistics[i], float(z[i]), float(v.sum() / max(v.size, 1))) for i, v in zip(chosen, finite, strict=True)]
 
@@ -60,7 +62,9 @@ def phrase(statistic: Statistic, z: float, change: float) -> str:
 def evidence(outcome: Outcome) -> tuple[str, ...]:
     """Say what drifts, and how sure that is."""
     assert outcome.fresh is not None
-    facts = " and ".join(phrase(*drift) for drift in drifts(outcome))
+    found = drifts(outcome)
+    facts, *more = (phrase(*drift) for drift in found)
+    facts += "".join(f", and {fact.removeprefix(f'{found[0][0].subject} comes out ')}" for fact in more)
     return (f"after {outcome.fresh.arm.label}, {facts} ({certainty(outcome)})",)
 
 
@@ -91,7 +95,8 @@ def power(screens: Sequence[Sample]) -> str:
                 shift = 2 * POWER_Z / math.sqrt(square / SCORE_VARIANCE)
                 shifts[statistic.subject] = min(shift, shifts.get(statistic.subject, math.inf))
     if shifts:
-        return f"a shift of {max(shifts.values()):.2g} posterior sd would have shown in {total:,} simulations"
+        weak = "a weak test, as it barely moves: only " if max(shifts.values()) > 1 else ""
+        return f"{weak}a shift of {max(shifts.values()):.2g} posterior sd would have shown in {total:,} simulations"
     drift = POWER_Z / math.sqrt(max(map(len, screens)))
     return f"a drift of {drift:.2g} of a typical step would have shown in {total:,} simulations"
 

@@ -25,7 +25,7 @@ EARLY_Z, FINAL_Z, LEAD_Z = 4.0, 2.9, 2.0
 SUSPECT_Z = 5.0
 ATTEMPTS, CANDIDATES = 2, 3
 # A confirmation may take this many times the screen's budget, or a multiple of that while it looks promising.
-CONFIRM_BUDGET, PROMISING = 8, 4
+CONFIRM_BUDGET, PROMISING = 8, 2
 SMALLEST_ROUND = 24
 
 Batch = dict[str, Floats]
@@ -63,6 +63,8 @@ class Arm:
         The most replicates in one task.
     keep
         Whether finished tasks are worth saving for ``resume``.
+    patience
+        How many times its budget a confirmation may take.
     longer
         For a chain that needs time to forget its start: the same experiment run for longer, on which suspicions
         are confirmed, and for longer still, where the error must not have faded.
@@ -73,6 +75,7 @@ class Arm:
     budget: int
     batch: int = 250
     keep: bool = False
+    patience: int = CONFIRM_BUDGET
     longer: "tuple[Arm, Arm] | None" = None
 
 
@@ -90,6 +93,11 @@ class Sample:
     def column(self, key: str) -> Floats:
         """Join one array from all the batches."""
         return np.concatenate([batch[key] for batch in self.batches])
+
+    @property
+    def keys(self) -> list[str]:
+        """The names of the columns of `values`."""
+        return [*(statistic.key for statistic in self.arm.experiment.statistics), "lead"]
 
     @property
     def values(self) -> Floats:
@@ -130,7 +138,7 @@ def screen_then_confirm(
             continue
         if picked := _pick(active, FINAL_Z if share == 1 else EARLY_Z):
             attempts += 1
-            outcome = _confirm(study, screens, *picked, alpha / ATTEMPTS, f"{name} {attempts}")
+            outcome = _confirm(study, active, *picked, alpha / ATTEMPTS, f"{name} {attempts}")
             if outcome.result != "clear":
                 return outcome
     return Outcome("clear", screens)
@@ -138,12 +146,15 @@ def screen_then_confirm(
 
 def _pick(screens: Sequence[Sample], threshold: float) -> tuple[Sample, list[int]] | None:
     """Choose the arm and the statistics on which a bet should win soonest."""
+    # A fault pushes a statistic the same way in most arms, so together they can show what none does alone.
+    scores = [dict(zip(screen.keys, z_scores(screen.values), strict=True)) for screen in screens]
+    pooled = {key: [z[key] for z in scores if key in z] for screen in screens for key in screen.keys}
     best: tuple[float, Sample, list[int]] | None = None
-    for screen in screens:
+    for screen, own in zip(screens, scores, strict=True):
         values = screen.values
-        z = np.abs(z_scores(values))
+        z = np.array([max(abs(own[k]), np.sign(own[k]) * sum(pooled[k]) / len(pooled[k]) ** 0.5) for k in screen.keys])
         z[-1] += FINAL_Z - LEAD_Z
-        growth = log_gains(values, best_stakes(values)).mean(axis=0)
+        growth = log_gains(values, best_stakes(values)).sum(axis=0)
         ranked = [int(column) for column in np.argsort(-growth) if z[column] > threshold - 0.5][:CANDIDATES]
         if z.max() > threshold and (best is None or growth[ranked[0]] > best[0]):
             best = growth[ranked[0]], screen, ranked
@@ -154,7 +165,7 @@ def _confirm(
     study: Study, screens: Sequence[Sample], screen: Sample, columns: list[int], alpha: float, name: str
 ) -> Outcome:
     arm = screen.arm.longer[0] if screen.arm.longer else screen.arm
-    fresh, limit = Sample(arm, screen.lead), CONFIRM_BUDGET * screen.arm.budget
+    fresh, limit = Sample(arm, screen.lead), screen.arm.patience * screen.arm.budget
     goal, seen = math.log(len(columns) / alpha), screen.values[:, columns]
     signs = np.sign(best_stakes(seen))
     log_wealth = np.zeros(len(columns))
@@ -187,7 +198,7 @@ def _persists(study: Study, confirmed: Sample, longest: Arm, column: int, name: 
     """Tell whether a much longer run keeps most of the error. What is left of a bad start would have shrunk."""
     values = confirmed.values[:, column]
     error, spread = np.nanmean(values), max(float(np.nanstd(values)), 1e-9)
-    needed = max(SMALLEST_ROUND, math.ceil((3 * spread / error) ** 2))
+    needed = max(SMALLEST_ROUND, math.ceil((2.5 * spread / error) ** 2))
     sample = Sample(longest, confirmed.lead)
     for _ in range(4):
         _extend(study, [sample], [needed], name, "persist", len(sample))

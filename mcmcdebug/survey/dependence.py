@@ -57,6 +57,12 @@ class Dependence:
                 tried = True
         return not tried
 
+    def ignored(self, update: Update, collapsed: Iterable[str]) -> tuple[str, ...]:
+        """Return the variables that the update's conditional depends on, but its result does not."""
+        block = self.habits[update.name].moves
+        others = [name for name in self.pilot.variables if name not in block and name not in collapsed]
+        return tuple(name for name in others if self.uses(update, name) is False and self.coupled(block, name))
+
     def _differs(self, update: Update, watched: set[str], pairs: Iterable[tuple[Case, Params]]) -> bool | None:
         if update.name in self.study.broken or not self.habits[update.name].reproducible:
             return None

@@ -65,8 +65,11 @@ def inspect_memory(study: Study, pilot: Pilot, habits: dict[str, Habits], tuned:
     seeded = all(habit.reproducible for habit in habits.values())
     stale, computed = _caches(study, cases, seeded)
     history = study.rig.updates * SWEEPS
-    first, second = (_replay(study, cases[0], history, seed) for seed in (0, 1))
-    wandering = [name for name in _differing(_attributes(first), _attributes(second)) if name not in computed]
+    # Something with two values, such as a direction, is the same at the end of two runs half the time.
+    ends = [_attributes(_replay(study, cases[0], history[: len(history) // 4], seed)) for seed in range(CASES)]
+    longer = [_attributes(_replay(study, cases[0], history, seed)) for seed in (0, 1)]
+    differing = [name for end in ends[1:] for name in _differing(ends[0], end)] + _differing(*longer)
+    wandering = [name for name in dict.fromkeys(differing) if name not in computed]
     if wandering and (not seeded or any(_matters(study, c, history, wandering, i, i) for i, c in enumerate(cases))):
         return Memory(hidden=(*tuned, *wandering), stale=tuple(found for found in stale if found.proven))
     return Memory(hidden=tuned, stale=tuple(stale))

@@ -64,7 +64,7 @@ class TapeGenerator(np.random.Generator):
 
     def _scores(self, family: str, shape: tuple[int, ...], two_sided: bool, odds: Floats | None = None) -> Floats:
         if len(self.draws) >= self._most_calls:
-            raise Untaped(f"it draws over {self._most_calls:,} times in one call; give simulate a data_size")
+            raise Untaped(f"it draws over {self._most_calls:,} times in one call, as a retry loop does when steered")
         place: list[Any] = [family]
         frame: FrameType | None = sys._getframe(2)
         while frame is not None and frame.f_code.co_filename != _GUARD:
