@@ -5,6 +5,7 @@ import math
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass, field, replace
+from decimal import ROUND_DOWN, Context
 from numbers import Integral
 from time import perf_counter
 from typing import Any
@@ -18,7 +19,7 @@ from mcmcdebug.guard import Guard
 from mcmcdebug.ledger import Page, conclude
 from mcmcdebug.report import Report
 from mcmcdebug.results import Cost, Entry, Finding
-from mcmcdebug.rig import Rig, unwrapped
+from mcmcdebug.rig import Rig, source_of, unwrapped
 from mcmcdebug.sampler import Sampler, Update
 from mcmcdebug.seeds import Seed, derive, root_seed
 from mcmcdebug.settings import Effort, Settings
@@ -29,8 +30,9 @@ from mcmcdebug.values import Params, quoted
 CHECK = "kernel"
 # The targets are known to be right, so `density` has nothing to find; and a bare kernel has no greedy mode.
 _CHECKS = ("contract", "audit", "invariance", "movement")
-# Each target gets this share of a model's calls. Most faults show on several, and a target has no prior to hide them.
-_SHARE = 0.25
+# The most replicates that one test on one target screens, at standard effort. That is fewer than a model gets: most
+# faults show on several targets, and a target has no prior to hide them.
+_MOST_REPLICATES = 1200
 # Walkers equal to the dimension are tried from here up: moves that use differences need two others in each half.
 _LEAST_SQUARE = 4
 # States on which a kernel must raise its own error, every time, for that to count as a refusal.
@@ -44,7 +46,7 @@ class _Shared(Settings):
     """The settings of one target among several."""
 
     def scaled(self, standard: float) -> int:
-        return super().scaled(standard * _SHARE)
+        return super().scaled(min(standard, _MOST_REPLICATES))
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,12 @@ class _Case:
             raise ValueError(f"x had shape {x.shape}, and came back with shape {np.shape(new)}")
         return {"x": np.reshape(new, x.shape)}
 
-    def rig(self, settings: Settings) -> Rig:
-        return Rig(self.target.model(self.walkers), Sampler([Update(self)]), Guard(settings.call_timeout))
+    @property
+    def sampler(self) -> Sampler:
+        return Sampler([Update(self, name=name_of(self.func))])
 
     def run(self, names: tuple[str, ...], settings: Settings) -> Report:
-        return runner.run(self.target.model(self.walkers), Sampler([Update(self)]), names, settings)
+        return runner.run(self.target.model(self.walkers), self.sampler, names, settings)
 
 
 @dataclass
@@ -132,7 +135,7 @@ def check_kernel(
     )
     cases, began, found = _cases(step, targets, ensemble, walkers), perf_counter(), _Outcomes()
     # A target is left as soon as it fails: the blame is known, and the other targets say more than another check would.
-    each = replace(settings, alpha=alpha / len(cases), fail_fast=True, strict=False)
+    each = replace(settings, alpha=_rounded_down(alpha / len(cases)), fail_fast=True, strict=False)
     for case in cases:
         if (left := settings.time_limit - (perf_counter() - began)) <= 0:
             found.stopped = f"the time limit of {time_limit:g} s ran out"
@@ -141,16 +144,20 @@ def check_kernel(
             found.entries.append(Entry(str(case), "skipped" if found.faults else "inconclusive", why))
         else:
             found.entries.append(_try(case, replace(each, time_limit=left), found))
-    rig = cases[0].rig(settings)
-    name = rig.updates[0].name
+    name = cases[0].sampler.updates[0].name
     findings = [
-        replace(finding, check=CHECK, culprit=name, source=rig.source(name))
+        replace(finding, check=CHECK, culprit=name, source=source_of(step))
         for finding in (*_fault(name, found, each), *found.advice.values())
     ]
     cost = replace(Cost(*map(sum, zip(*map(astuple, found.costs), strict=True))), seconds=perf_counter() - began)
     page = Page([*found.entries, *findings])
-    untested = "" if any(entry.status == "passed" for entry in found.entries) else "no target could be tested"
+    untested = "" if any(e.status in ("passed", "failed") for e in found.entries) else "no target could be tested"
     return conclude({CHECK: page}, settings, cost, subject=name, updates=(name,), untested=untested)
+
+
+def _rounded_down(share: float) -> float:
+    """Keep a few digits, for the sake of the replay line."""
+    return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(str(share)))
 
 
 def _cases(
@@ -229,7 +236,7 @@ def _refusal(case: _Case, settings: Settings, found: _Outcomes) -> str:
             return error
         return None
 
-    rig = case.rig(replace(settings, call_timeout=min(settings.call_timeout, settings.time_limit)))
+    rig = Rig(case.target.model(case.walkers), case.sampler, Guard(min(settings.call_timeout, settings.time_limit)))
     errors: list[Exception] = []
     with rig.session():
         rng = rig.seeded(derive(settings.seed, CHECK))
@@ -302,16 +309,17 @@ def _facts(fault: Finding) -> list[str]:
 
 
 def _reworded(text: str) -> str:
-    return text.replace("log_joint", "log_density").replace("from the truth", "from an exact draw")
+    return (
+        text.replace("log_joint", "log_density")
+        .replace("log joint", "log density")
+        .replace("the truth", "an exact draw")
+    )
 
 
 def _replay(case: _Case, settings: Settings) -> str:
     target = f"md.targets.{case.target}" if case.target.sample.__module__ == known.__name__ else case.target.name
-    words = [name_of(case.func) if name_of(case.func) in _globals(case.func) else "step", f"targets={target}"]
+    name = name_of(case.func)
+    words = [name if getattr(case.func, "__globals__", {}).get(name) is case.func else "step", f"targets={target}"]
     words += [] if case.walkers is None else ["ensemble=True", f"walkers={case.walkers}"]
     words += [] if settings.effort == "standard" else [f"effort={settings.effort!r}"]
     return f"md.check_kernel({', '.join(words)}, alpha={settings.alpha!r}, rng={settings.seed})"
-
-
-def _globals(function: Step) -> dict[str, Any]:
-    return getattr(function, "__globals__", {})

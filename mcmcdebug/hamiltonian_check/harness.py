@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mcmcdebug import seeds, targets
+from mcmcdebug import seeds
 from mcmcdebug.errors import UsageError, UserCodeError
 from mcmcdebug.guard import Guard
 from mcmcdebug.ledger import Page, conclude
 from mcmcdebug.report import Report
-from mcmcdebug.results import Cost, Finding, Record, Source
-from mcmcdebug.rig import Rig
-from mcmcdebug.sampler import Sampler
+from mcmcdebug.results import Cost, Finding, Record
+from mcmcdebug.rig import source_of
 from mcmcdebug.seeds import Seed
 from mcmcdebug.settings import Settings
 from mcmcdebug.signatures import name_of
@@ -54,7 +53,7 @@ def guarded_report(
         except UserCodeError as error:
             page.records.append(replace(fault(error.problem, error.help), kind="code", traceback=error.traceback))
     page.records = [
-        replace(r, check=check, culprit=name, message=f"`{name}` {r.message}", source=_source(function, guard))
+        replace(r, check=check, culprit=name, message=f"`{name}` {r.message}", source=source_of(function))
         if isinstance(r, Finding)
         else r
         for r in page.records
@@ -75,9 +74,3 @@ def as_vector(value: Any, size: int, what: str) -> Floats:
         return np.array(value, dtype=float).reshape(size)
     except (TypeError, ValueError):
         raise UsageError(f"{what} must have {size} numbers, as x has, but is {value!r:.80}") from None
-
-
-def _source(function: Any, guard: Guard) -> Source | None:
-    rig = Rig(targets.normal().model(), Sampler([lambda params, data, rng: None]), guard)
-    rig.functions["culprit"] = function
-    return rig.source("culprit")
