@@ -1,0 +1,103 @@
+"""A right sampler gets a fault with probability at most 1e-5 in each call of a check."""
+
+import runpy
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+from scipy import stats
+
+import mcmcdebug as md
+from mcmcdebug.adapters import from_pymc
+
+pm = pytest.importorskip("pymc")
+RECIPE = runpy.run_path(str(Path(__file__).parents[1] / "recipes" / "pymc_step.py"))
+CHECKS = "contract,audit,density,invariance,movement"
+
+
+@pytest.mark.parametrize("step", ["NUTS", "Metropolis", "Slice"])
+def test_the_steps_of_pymc_pass_on_eight_schools(step):
+    model, sampler = from_pymc(RECIPE["schools"], getattr(pm, step))
+    assert all(update.name.startswith(step) for update in sampler.updates)
+    report = md.check(model, sampler, effort="quick", only=CHECKS)
+    assert report.verdict == "pass", report
+
+
+def test_a_custom_step_is_blamed_only_without_its_hastings_term():
+    def check(hastings):
+        model, sampler = from_pymc(RECIPE["schools"], lambda m: RECIPE["Shrink"]([m["mu"]], hastings=hastings, model=m))
+        assert [update.name for update in sampler.updates] == ["Shrink", "NUTS"]
+        return md.check(model, sampler, effort="quick", only="audit,invariance", updates="Shrink")
+
+    assert check(hastings=True).verdict == "pass"
+    (fault,) = [finding for finding in check(hastings=False).findings if finding.severity == "fault"]
+    assert (fault.culprit, fault.variables) == ("Shrink", ("mu",))
+    assert "def step(self, point)" in fault.source.text
+
+
+@pytest.fixture(scope="module")
+def nested():
+    """A bound that is itself a variable, a discrete variable, and observed values in pm.Data."""
+    with pm.Model() as model:
+        top = pm.Exponential("top", 1)
+        x = pm.Uniform("x", 0, top)
+        k = pm.Poisson("k", 2)
+        pm.Normal("y", x + k + pm.Data("offset", np.array([0.0, 1.0])), 1, observed=pm.Data("seen", np.zeros(2)))
+    return model, *from_pymc(model, pm.Metropolis)
+
+
+def test_log_joint_is_on_the_natural_scale_and_follows_the_data(nested):
+    _, model, _ = nested
+    params, data = model.simulate(np.random.default_rng(0))
+    likelihood = stats.norm.logpdf(data["y"], params["x"] + params["k"] + np.array([0, 1])).sum()
+    expected = -params["top"] - np.log(params["top"]) + stats.poisson.logpmf(params["k"], 2) + likelihood
+    assert model.log_joint(params, data) == pytest.approx(expected)
+    assert model.log_joint(params | {"top": -1.0}, data) == -np.inf
+
+
+def test_dependent_bounds_pass_with_no_compiling_and_no_change_to_the_model(nested, monkeypatch):
+    original, model, sampler = nested
+    monkeypatch.setattr("pytensor.function", None)
+    assert md.check(model, sampler, effort="quick", only=CHECKS).verdict == "pass"
+    assert original["seen"].get_value().tolist() == [0, 0]
+
+
+def test_a_seed_replays_even_in_a_pickled_copy(nested):
+    def sweep(model, sampler):
+        rng = np.random.default_rng(0)
+        params, data = model.simulate(rng)
+        for update in sampler.updates * 5:
+            params |= update(params, data, rng)
+        return params
+
+    assert sweep(*nested[1:]) == sweep(*nested[1:]) == sweep(*cloudpickle.loads(cloudpickle.dumps(nested[1:])))
+
+
+@pytest.mark.parametrize(
+    ("add", "message"),
+    [
+        (lambda: pm.Potential("penalty", pm.Normal("x") ** 2), "pm.Potential `penalty`"),
+        (lambda: pm.Flat("x"), "`x` is pm.Flat"),
+        (lambda: pm.HalfFlat("x"), "`x` is pm.HalfFlat"),
+        (lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered), "draws of `x` ignore"),
+        (lambda: pm.CustomDist("x", 0, logp=lambda value, mu: -(value**2)), "cannot be simulated.*`x`"),
+    ],
+)
+def test_a_model_that_cannot_be_simulated_is_refused_by_name(add, message):
+    with pm.Model() as model:
+        add()
+    with pytest.raises(md.UsageError, match=message):
+        from_pymc(model)
+
+
+def test_a_step_that_is_tied_to_the_old_data_is_refused():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("y", mu, observed=1.0)
+        built = pm.Slice()
+    with pytest.raises(md.UsageError, match="already built"):
+        from_pymc(model, built)
+    for steps in (lambda m: built, lambda m: pm.Slice([mu])):
+        with pytest.raises(md.UsageError, match="must build its step methods on m"):
+            from_pymc(model, steps)

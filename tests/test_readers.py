@@ -1,0 +1,178 @@
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mcmcdebug as md
+from mcmcdebug import readers
+from mcmcdebug.readers import read_files, text
+
+MU, TAU = [0.5, -1.25, 3e-7], [2.0, 1.5, 1234.5]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*contents, **options):
+        paths = [tmp_path / f"chain{index + 1}.csv" for index in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_files(paths, **options)
+
+    return read
+
+
+FORMS = {
+    "csv": "mu,tau\n0.5,2\n-1.25,1.5\n3e-7,1234.5\n",
+    "no final newline": "mu,tau\n0.5,2\n-1.25,1.5\n3e-7,1234.5",
+    "excel": "\ufeffmu,tau\r\n0.5,2\r\n-1.25,1.5\r\n3E-07,1234.5\r\n,\r\n",
+    "title": "My run,\n\nmu, tau\n0.5, 2\n\n-1.25, 1.5\n3e-7, 1234.5\n",
+    "write.csv": '"","mu","tau"\n"1",0.5,2\n"2",-1.25,1.5\n"3",3e-07,1234.5\n',
+    "write.csv2": '"";"mu";"tau"\n"1";0,5;2\n"2";-1,25;1,5\n"3";3e-07;1234,5\n',
+    "quoted decimal commas": 'mu,tau\n"0,5",2\n"-1,25","1,5"\n3e-7,"1234,5"\n',
+    "write.table": '"mu" "tau"\n"1" 0.5 2\n"2" -1.25 1.5\n"3" 3e-07 1234.5\n',
+    "savetxt": "# mu tau\n0.5 2\n-1.25 1.5\n3e-7 1234.5\n",
+    "beast": "# BEAST v1.10\n# today\nstate\tmu\ttau\t\n0\t0.5\t2\t\n1000\t-1.25\t1.5\t\n2000\t3.0E-7\t1234.5\t\n",
+    "mrbayes": "[ID: 123]\nGen\tmu\ttau\n0\t0.5\t2\t\n10\t-1.25\t1.5\t\n20\t3e-7\t1234.5\t\n",
+    "out of order": "iteration,mu,tau\n3,3e-7,1234.5\n1,0.5,2\n2,-1.25,1.5\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_draws(read, form):
+    reading = read(FORMS[form])
+    assert {name: array.tolist() for name, array in reading.draws.values.items()} == {"mu": [MU], "tau": [TAU]}
+    assert reading.notes == ()
+
+
+def test_a_table_without_names_loses_no_row(read):
+    assert read("0.5,2\n-1.25,1.5\n3e-7,1234.5\n").draws["column 1"].tolist() == [MU]
+    assert read(pd.DataFrame(np.c_[MU, TAU]).to_csv()).draws["column 0"].tolist() == [MU]
+
+
+def test_cmdstan_loses_its_warm_up_and_statistics(read):
+    file = (
+        "# save_warmup = true\nlp__,stepsize__,theta.1\n-90,1,50\n# Adaptation terminated\n# Step size = 0.8\n"
+        "-1,0.8,0.1\n-2,0.8,nan\n-inf,0.8,0.3\n# \n#  Elapsed Time: 0.01 seconds\n"
+    )
+    reading = read(file, file)
+    np.testing.assert_equal(reading.draws.values, {"theta.1": np.array([[0.1, np.nan, 0.3]] * 2)})
+    assert reading.draws.log_density.tolist() == [[-1, -2, -np.inf]] * 2
+    assert "1 draws that are marked as warm-up" in reading.notes[0]
+
+
+@pytest.mark.parametrize(("first", "second"), [("9", "10"), ("a", "b")])
+def test_a_chain_column_splits_the_rows(read, first, second):
+    rows = f"{second},1,1,3\n{first},1,2,1\n{second},2,3,4\n{first},2,4,2\n"
+    reading = read(".chain,.iteration,.draw,mu\n" + rows)
+    assert {name: array.tolist() for name, array in reading.draws.values.items()} == {"mu": [[1, 2], [3, 4]]}
+
+
+def test_a_variable_named_like_a_counter_is_kept_and_words_are_not(read):
+    reading = read("state,on,model\n1,TRUE,gtr\n0,FALSE,hky\n1,TRUE,gtr\n")
+    assert {name: array.tolist() for name, array in reading.draws.values.items()} == {
+        "state": [[1, 0, 1]],
+        "on": [[1, 0, 1]],
+    }
+    assert "`model`" in reading.notes[0]
+
+
+@pytest.mark.parametrize("end", ["0.1", "0.1,", "0.1,-", "0.1,1.5e-", "0.1,1.2", "0.1\n"])
+def test_a_last_line_cut_short_is_a_note(read, end):
+    whole = "mu,tau\n" + "0.123456,1.234567\n" * 30
+    reading = read(whole + "0.123456,1.234567\n", whole + end)
+    assert reading.draws.n_draws == 30
+    assert "chain2.csv: the last line (32) is cut short" in reading.notes[0]
+    assert "first 30 of each" in reading.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("# note\nmu,tau\n1,2\n\n3,oops\n5,6\n", r"chain1.csv, line 5, column `tau`: 'oops' is not a number"),
+        ("mu,tau\nNA,NA\n3,4\n5,6\n", r"line 2, column `mu`: 'NA' is not a number"),
+        ("mu,tau\n1,2\n3,\n5,6\n", r"line 3, column `tau`: the value is missing"),
+        ("mu;tau\n1,5;2,5\n1.234;4,5\n5,5;6\n", r"line 3, column `mu`.*decimal mark"),
+        ("mu,tau\n1,2\n3\n5,6\n7,8\n9,10\n", r"line 3: there are 1 values for 2 columns"),
+        ("mu,tau\n1,2,3\n4,5\n6,7\n8,9\n", r"line 2: there are 3 values for 2 columns"),
+        ('"mu"\n1,5\n2,5\n3,5\n', r"line 2: there are 2 values for 1 columns"),
+        ('mu,tau\n1,"2\n3,4"\n5,6\n7,8\n', "line 2: a quotation mark"),
+        ("mu,tau\n1,2\n3,4\x005\n", "line 3: there is a zero byte"),
+        ("mu,tau\n1,2\n#DIV/0!,4\n5,6\n", "line 3, column `mu`: '#DIV/0!' is not a number"),
+        ("mu\ttau\n1\t2\n1,234\t4\n5\t6\n", "line 3, column `mu`.*decimal mark"),
+        ("mu,mu\n1,2\n", "two columns are named `mu`"),
+        ("iter,mu\n1,2\n2,3\n1,4\n2,5\n", "`iter` has the same value twice"),
+        ("chain,mu\n1,2\n2,3\n3,4\n", "should name each row's chain"),
+        ("", "holds no draws"),
+        ("mu,tau\n", "holds no draws"),
+        ("mu,tau\n1,2\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_place(read, content, message):
+    with pytest.raises(md.UsageError, match=message):
+        read(content)
+
+
+def test_blocks_join_up_and_keep_line_numbers(read, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK", 100)
+    rows = [f"{value!r}\n" for value in np.random.default_rng(0).normal(size=200).tolist()]
+    assert read("mu\n" + "".join(rows)).draws["mu"][0] == pytest.approx(list(map(float, rows)), rel=1e-12)
+    with pytest.raises(md.UsageError, match="line 152, column `mu`"):
+        read("mu\n" + "".join([*rows[:150], "?\n", *rows[150:]]))
+
+
+def test_the_log_density_is_named_or_guessed(read):
+    file = "posterior,energy,mu\n1,2,3\n"
+    assert read(file).draws.log_density.tolist() == [[1]]
+    assert read(file, log_density="energy").draws.log_density.tolist() == [[2]]
+    with pytest.raises(md.UsageError, match="did you mean `energy`"):
+        read(file, log_density="enrgy")
+
+
+def test_files_must_agree(read):
+    assert read("a,b\n1,2\n", "b,a\n4,3\n").draws["a"].tolist() == [[1], [3]]
+    with pytest.raises(md.UsageError, match="differ in `b` and `c`"):
+        read("a,b\n1,2\n", "a,c\n1,2\n")
+
+
+def test_npz_holds_several_chains_or_one(tmp_path):
+    path, theta = tmp_path / "draws.npz", np.arange(60.0).reshape(2, 10, 3)
+    np.savez(path, theta=theta, log_density=theta[..., 0], seed=1)
+    draws = read_files([path]).draws
+    np.testing.assert_equal((draws.values, draws.log_density), ({"theta": theta}, theta[..., 0]))
+    np.savez(path, theta=theta[0], mu=theta[0, :, 0])
+    assert read_files([path, path]).draws["theta"].shape == (2, 10, 3)
+    np.savez(path, theta=theta[0])
+    with pytest.raises(md.UsageError, match="10 chains of 3 draws"):
+        read_files([path])
+    np.savez(path, theta=np.array([{}]))
+    with pytest.raises(md.UsageError, match="cannot read"):
+        read_files([path])
+
+
+def test_netcdf_round_trip(tmp_path):
+    pytest.importorskip("h5netcdf")
+    theta = np.arange(60.0).reshape(2, 10, 3)
+    md.Draws({"theta": theta}, -theta[..., 0]).to_arviz().to_netcdf(tmp_path / "fit.nc")
+    draws = read_files([tmp_path / "fit.nc"], log_density="lp").draws
+    np.testing.assert_equal((draws.values, draws.log_density), ({"theta": theta}, -theta[..., 0]))
+
+
+@pytest.mark.parametrize("name", ["junk.npz", "junk.nc", "missing.csv", "."])
+def test_what_is_not_a_file_of_draws_is_refused(tmp_path, name):
+    if name.startswith("junk"):
+        (tmp_path / name).write_text("junk")
+    with pytest.raises(md.UsageError, match=tmp_path.name):
+        read_files([tmp_path / name])
+
+
+def test_the_size_limit_holds_for_text_and_for_what_is_compressed(tmp_path, monkeypatch):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(readers.MOST_BYTES + 1)
+    with pytest.raises(md.UsageError, match="past the limit of 4 GB"):
+        read_files([tmp_path / "huge.csv"])
+    monkeypatch.setattr(readers, "MOST_BYTES", 10_000)
+    with zipfile.ZipFile(tmp_path / "small.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", bytes(100_000))
+    with pytest.raises(md.UsageError, match="past the limit"):
+        read_files([tmp_path / "small.npz"])
