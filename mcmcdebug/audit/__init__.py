@@ -85,6 +85,7 @@ class Auditor:
             and all(found.dependence.uses(update, name) is False for update in unit.updates)
         ][: len(unit.variables) - 1]
         self._too_many: set[int] = set()
+        self._last: matrix.Transitions | None = None
         self._attempts: dict[tuple[int | None, int], tuple[Trial | Missing | Unauditable, int]] = {}
 
     @contextmanager
@@ -149,9 +150,12 @@ class Auditor:
 
     def transitions(self, probe: Probe) -> matrix.Transitions | None:
         """Return the matrix, unless it is too large."""
+        if self._last and self._last.probe.case.params is probe.case.params:
+            return self._last
         if len(probe.x) <= MATRIX_SIZE and len(probe.x) not in self._too_many:
             try:
-                return matrix.transitions(probe)
+                self._last = matrix.transitions(probe)
+                return self._last
             except TooMany:
                 self._too_many.add(len(probe.x))
         return None
@@ -239,9 +243,9 @@ def _doubt(study: Study, found: Survey, unit: Unit) -> str | None:
     for name, variable in found.pilot.variables.items():
         if name in unit.variables or (study.rig.simulated and not variable.varies.any()):
             continue
-        used = any(dependence.uses(update, name) for update in unit.updates)
-        if used and not dependence.scored(name):
+        uses = {dependence.uses(update, name) for update in unit.updates}
+        if True in uses and not dependence.scored(name):
             return f"it uses `{name}`, which log_joint leaves out"
-        if not used and not study.rig.simulated and dependence.coupled(unit.variables, name):
+        if uses == {False} and not study.rig.simulated and dependence.coupled(unit.variables, name):
             return f"it ignores `{name}`, which is right only if it integrates `{name}` out and that is redrawn next"
     return None

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from mcmcdebug.audit import Auditor, matrix
+from mcmcdebug.audit import auditor_of, matrix
 from mcmcdebug.audit.probe import Missing, Unauditable
 from mcmcdebug.pilot import small_pilots
 from mcmcdebug.results import Entry, Finding, Record
 from mcmcdebug.study import Study
 from mcmcdebug.survey import Survey
-from mcmcdebug.values import flatten, quoted, show
+from mcmcdebug.values import Floats, flatten, quoted, show
 
 # A state that cannot be reached matters if it is at least this likely beside the best one that can.
 LIKELY = 0.01
@@ -24,7 +24,7 @@ def ergodicity(study: Study, found: Survey) -> Iterator[Record]:
     sweep = found.sweep
     if not sweep.variables or not all(found.pilot.variables[name].discrete for name in sweep.variables):
         return
-    pilot, auditor = (*study.once(small_pilots), found.pilot)[0], Auditor(study, found, sweep)
+    pilot, auditor = (*study.once(small_pilots), found.pilot)[0], auditor_of(study, sweep)
     rng = study.rng("audit", "ergodicity")
     try:
         with auditor.steering():
@@ -39,7 +39,7 @@ def ergodicity(study: Study, found: Survey) -> Iterator[Record]:
     yield from _records(chain, [state for state in others if state.shape == probe.x.shape], study.rig.simulated)
 
 
-def _records(chain: matrix.Transitions, others: list[np.ndarray], simulated: bool) -> Iterator[Record]:
+def _records(chain: matrix.Transitions, others: list[Floats], simulated: bool) -> Iterator[Record]:
     probe, variables = chain.probe, chain.probe.unit.variables
     reached, best = {state.tobytes() for state in chain.states}, probe.log_p(chain.states[np.argmax(chain.target)])
     lost = [state for state in others if state.tobytes() not in reached and probe.log_p(state) > best + np.log(LIKELY)]

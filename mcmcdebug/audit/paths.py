@@ -1,6 +1,6 @@
 """Enumerate the ways that the draws of a discrete update can go, with their probabilities."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from mcmcdebug.values import Floats
 
 # A uniform is tried at these scores, and bisected wherever two neighbours lead to different results.
 GRID = (-8.2, -1.2, -0.4, 0.4, 1.2, 8.2)
-PRECISION = 1e-7
+PRECISION = 2e-7
 MOST_THRESHOLDS = 40
 
 Interval = tuple[float, float]
@@ -48,13 +48,17 @@ def inside(interval: Interval, share: float = 0.5) -> float:
     return float(low + share * (high - low))
 
 
-def branches(run: Run, key: Key, outcome: Callable[[float], Hashable]) -> list[Interval]:
-    """Split one entry's scores into intervals: by its odds if it has them, or else by bisecting on `outcome`."""
+def branches(run: Run, key: Key, outcome: Callable[[float], Hashable], hints: Iterable[float] = ()) -> list[Interval]:
+    """Split one entry's scores into intervals: by its odds if it has them, or else by bisecting on `outcome`.
+
+    `hints` are likely thresholds; a right one saves its bisection.
+    """
     draw = next(draw for draw in run.draws if draw.site == key[0] and 0 <= key[1] - draw.start < draw.size)
     if draw.odds is not None:
         edges = ndtri(np.clip(np.cumsum([0, *draw.odds[key[1] - draw.start]]), 0, 1)).tolist()
         return [(low, high) for low, high in pairwise([*edges[:-1], np.inf]) if mass((low, high)) > 1e-14]
-    points = [(score, outcome(score)) for score in GRID]
+    near = [hint + side * 0.495 * PRECISION for hint in hints for side in (-1, 1)]
+    points = [(score, outcome(score)) for score in sorted([*GRID, *near])]
     cuts: list[float] = []
     pending = list(pairwise(points))
     while pending:

@@ -43,6 +43,7 @@ def local(probe: Probe, site: int, rng: np.random.Generator) -> tuple[list[Float
     if not len(keys) == len(probe.x) <= MOST_SITES:
         raise Unauditable(TOO_LARGE)
     labels, rows = [probe.x[site]], []
+    intervals: list[paths.Interval] = []
     for label in labels:  # which grows as we go
         x = np.where(np.arange(len(keys)) == site, label, probe.x)
         tape = _hold(probe, x, keys, site, tape, rng)
@@ -51,7 +52,9 @@ def local(probe: Probe, site: int, rng: np.random.Generator) -> tuple[list[Float
             return float(probe.run(x, tape.set([keys[site]], [score])).y[site])
 
         row: dict[float, float] = {}
-        for interval in paths.branches(probe.run(x, tape), keys[site], outcome):
+        # A Gibbs step has the same thresholds whatever the site's old value.
+        intervals = paths.branches(probe.run(x, tape), keys[site], outcome, [low for low, _ in intervals[1:]])
+        for interval in intervals:
             new = outcome(paths.inside(interval))
             row[new] = row.get(new, 0.0) + paths.mass(interval)
         rows.append(row)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from mcmcdebug.errors import UserCodeError
+from mcmcdebug.experiments.freedom import independent
 from mcmcdebug.failures import failure
 from mcmcdebug.pilot import Pilot, require_model
 from mcmcdebug.results import Comparison, Entry, Finding, Record
@@ -144,6 +145,9 @@ def _update(study: Study, found: Survey, unit: Unit) -> Iterator[Record]:
     if habit.reseeds:
         advice = "remove the call of `np.random.seed`; seed once, outside the sampler, or draw from `rng`"
         error = UserCodeError(name, "reseeds numpy's global generator, so every call repeats the same numbers", advice)
+    elif _repeats_itself(study, found, unit):
+        advice = "if it seeds a generator on each call, draw from the `rng` that is passed in instead"
+        error = UserCodeError(name, f"gives {quoted(unit.variables)} the same value whatever the seed", advice)
     try:
         outside = None if error or study.broken.intersection(unit.members) else _leaves_support(study, found, unit)
     except UserCodeError as late:
@@ -161,6 +165,14 @@ def _update(study: Study, found: Survey, unit: Unit) -> Iterator[Record]:
     else:
         yield Entry(name, "passed", "runs, and returns finite values in the support")
         yield from _habits(name, habit)
+
+
+def _repeats_itself(study: Study, found: Survey, unit: Unit) -> bool:
+    """A reflection or a derived value is rightly deterministic. A fresh draw of a variable with any spread is not."""
+    if not found.habits[unit.name].deterministic or len(unit.updates) > 1:
+        return False
+    ignored = all(found.dependence.uses(unit.updates[0], name) is False for name in unit.variables)
+    return ignored and not study.once(independent).isdisjoint(unit.variables)
 
 
 def _leaves_support(study: Study, found: Survey, unit: Unit) -> tuple[Case, float] | None:

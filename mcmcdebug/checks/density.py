@@ -61,16 +61,12 @@ def test(study: Study, subject: str, lead: Mapping[str, float] | None = None) ->
     )
 
 
-def _proved_free(study: Study) -> set[str]:
-    return independent(study, (*study.once(small_pilots), require_model(study))[0])
-
-
 def _freedom(study: Study, pilot: Pilot, name: str) -> bool:
     """Step aside unless the variable can be moved alone. Return whether that is certain."""
     variable = pilot.variables[name]
     if reason := equality(pilot, variable):
         raise Skip(f"{reason}, which our own move would break")
-    if not variable.discrete and name in study.once(_proved_free):
+    if not variable.discrete and name in study.once(independent):
         return True
     if study.rig.updates:
         found = require_survey(study)

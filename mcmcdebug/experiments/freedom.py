@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.errors import UserCodeError
-from mcmcdebug.pilot import ROUNDING, Pilot, Variable
+from mcmcdebug.pilot import ROUNDING, Pilot, Variable, small_pilots, usual_pilot
 from mcmcdebug.study import Study
 from mcmcdebug.tape import Tape, Untaped
 from mcmcdebug.tape.generator import TapeGenerator
@@ -74,11 +74,12 @@ def _constant(totals: Floats, size: float = 0.0) -> bool:
     return bool(np.all(np.ptp(totals, axis=0) <= ROUNDING * np.maximum(np.abs(totals).max(axis=0), size * ROUNDING)))
 
 
-def independent(study: Study, pilot: Pilot) -> set[str]:
-    """Return the variables that are proved to be no function of the other variables or the data.
+def independent(study: Study) -> set[str]:
+    """Return the variables that are proved to be no function of the others or the data. Use through `Study.once`.
 
     A coordinate can move alone if its axis lies in the span of the Jacobian of ``simulate`` with respect to its draws.
     """
+    pilot = (*study.once(small_pilots), study.once(usual_pilot))[0]
     generator, proved = TapeGenerator(), set(pilot.variables)
 
     def simulate(tape: Tape) -> tuple[list[str], Floats]:

@@ -114,4 +114,6 @@ class Dependence:
 def _jittered(value: Any) -> Any:
     """Make another value for a variable of which we have only one."""
     x = flatten(value)
-    return with_values(value, np.roll(x, 1) if np.ptp(x) > 0 else 0.9 * x + 0.01)
+    if x.size and np.ptp(x) > 0:
+        return with_values(value, np.roll(x, 1))
+    return with_values(value, 0.9 * x + 0.01 if np.asarray(value).dtype.kind == "f" else np.abs(x - 1))

@@ -62,8 +62,8 @@ def metropolis(x, new, y, rng, extra=0.0):
     return {"x": new} if np.log(rng.random()) < density(new, y) - density(x, y) + extra else {}
 
 
-@tricky(plain_second_stage="step")
-def delayed_rejection(bug=None):
+@tricky()
+def delayed_rejection():
     def step(params, y, rng):
         x = params["x"]
 
@@ -76,7 +76,7 @@ def delayed_rejection(bug=None):
         second = x + 0.8 * rng.normal()
         top = -0.5 * (first - second) ** 2 + np.log1p(-chance(second, first))
         bottom = -0.5 * (first - x) ** 2 + np.log1p(-chance(x, first))
-        return metropolis(x, second, y, rng, 0.0 if bug else top - bottom)
+        return metropolis(x, second, y, rng, top - bottom)
 
     return SKEWED, md.Sampler([step])
 
