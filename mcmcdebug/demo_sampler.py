@@ -23,7 +23,8 @@ def gibbs_mu(params, y, rng):
 
 
 def log_walk(params, y, rng):
-    proposal = {**params, "sd": params["sd"] * np.exp(rng.normal(0, 0.5))}
+    sd = params["sd"] * np.exp(rng.normal(0, 0.5))
+    proposal = {**params, "sd": sd}
     gain = log_joint(proposal, y) - log_joint(params, y)
     return proposal if np.log(rng.random()) < gain else params
 

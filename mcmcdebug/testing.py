@@ -100,7 +100,7 @@ def assert_acceptance_rate(
     Parameters
     ----------
     update
-        The one to judge. By default, each that has an acceptance rate.
+        The one to judge. By default all, except those that, like a Gibbs draw, always move and move far.
     data
         Your real data. By default, the rates are measured on simulated data.
     rng
@@ -111,8 +111,15 @@ def assert_acceptance_rate(
     if not 0 <= low <= high <= 1:
         raise UsageError(f"low and high must be rates with 0 <= low <= high <= 1, not {low!r} and {high!r}")
     name = None if update is None else _update_name(sampler, update)
-    rates = acceptance_rates(model, sampler, data=data, rng=running_test.current().seed if rng is None else rng)
-    rates = {key: rate for key, rate in rates.items() if name in (None, key)}
+    seed = running_test.current().seed if rng is None else rng
+    rates = acceptance_rates(model, sampler, data=data, rng=seed)
+    if name is not None:
+        rates = {key: rate for key, rate in rates.items() if key == name}
+    elif always := [key for key, rate in rates.items() if rate == 1]:
+        # A Gibbs draw always moves, and so may a very timid walk. The tuning check tells them apart.
+        advice = runner.check(model, sampler, only="tuning", updates=always, data=data, rng=seed)
+        timid = {finding.culprit for finding in advice.findings if finding.severity != "note"}
+        rates = {key: rate for key, rate in rates.items() if rate < 1 or key in timid}
     problems = [
         f"`{key}` accepts {rate:.1%} of its proposals, outside {low:.1%} to {high:.1%}\n"
         f"help: try {'larger' if rate > high else 'smaller'} steps; md.tune finds a good scale"

@@ -201,6 +201,7 @@ import argparse, dataclasses, logging, os
 from {home} import *
 argparse.ArgumentParser().parse_args()
 print("chatter")
+os.write(1, b"chatter")
 os.chdir("..")
 
 @dataclasses.dataclass

@@ -99,8 +99,10 @@ def test_acceptance_rate():
         md.assert_acceptance_rate(MODEL, sampler(100))
     with pytest.raises(AssertionError, match="larger steps"):
         md.assert_acceptance_rate(MODEL, sampler(0.5), "walk_mu", low=0.01, high=0.1)
-    with pytest.raises(AssertionError, match="`update_var` has no acceptance rate"):
-        md.assert_acceptance_rate(MODEL, sampler(0.5), "update_var")
+    with pytest.raises(AssertionError, match=r"`walk_mu` accepts 100\.0%"):
+        md.assert_acceptance_rate(MODEL, sampler(1e-7))
+    with pytest.raises(AssertionError, match="no update has an acceptance rate"):
+        md.assert_acceptance_rate(*specimen("normal"))
     with pytest.raises(md.UsageError, match="low <= high"):
         md.assert_acceptance_rate(MODEL, sampler(0.5), low=20, high=50)
 

@@ -39,6 +39,10 @@ def imported(file: str) -> Iterator[dict[str, Any]]:
         sink = stack.enter_context(open(os.devnull, "w", encoding="utf-8", errors="replace"))
         stack.enter_context(redirect_stdout(sink))
         stack.enter_context(redirect_stderr(sink))
+        # Programs that the file starts write to the descriptor. Standard error stays open, for a crash in C.
+        stack.callback(os.close, stdout := os.dup(1))
+        stack.callback(os.dup2, stdout, 1)
+        os.dup2(sink.fileno(), 1)
         for attribute in ("path", "argv"):
             stack.callback(setattr, sys, attribute, getattr(sys, attribute))
         stack.callback(os.chdir, os.getcwd())

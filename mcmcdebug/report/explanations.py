@@ -102,7 +102,7 @@ OF_A_FULL_RUN = {
         "Finds changes to the parameters that the data cannot tell apart. They are no bug, but they make posterior "
         "means, R-hat and recovery misleading.",
         "y = rng.normal(a + b, 1)  # the data speak only of the sum",
-        "It looks for swapped labels and for flat directions near simulated states. Other symmetries can go unseen.",
+        "It looks for swapped labels, changes of sign and flat directions. Other symmetries can go unseen.",
     ),
     "trace": Explanation(
         "Does the log joint's trace look right beside the truth's?",
