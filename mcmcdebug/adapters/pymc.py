@@ -152,7 +152,9 @@ class _Compiled:
         # With `rng` itself a step can be audited, but one with its own set-up spawns from it, which does not replay.
         spawns = type(step).setup_chain is not BlockedStep.setup_chain
         step.setup_chain(np.random.default_rng(rng.integers(2**63)) if spawns else rng, 0, 1)
-        point, _ = step.step({name: np.array(value) for name, value in zip(self._point_names, start, strict=True)})
+        point = {name: np.array(value) for name, value in zip(self._point_names, start, strict=True)}
+        # A step that moves every variable takes the point's order to be that of its own variables.
+        point, _ = step.step({value.name: point[value.name] for value in step.vars} | point)
         end = [np.asarray(point[name], old.dtype) for name, old in zip(self._point_names, start, strict=True)]
         # The round trip through the transforms changes last digits, and a rejection must change nothing.
         before, after = [np.array(value) for value in self._backward(*start)], self._backward(*end)
