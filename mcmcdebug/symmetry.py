@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcmcdebug.rig import Case, Rig, as_array
-from mcmcdebug.values import Floats, Params, same, with_values
+from mcmcdebug.values import Floats, Params, flatten, same, with_values
 
 Order = NDArray[np.intp]
 
@@ -54,7 +54,7 @@ class Move:
             array = np.where(known, np.argsort(order).take(labels, mode="clip"), labels) + self.base
         elif order[0] != 0:
             array = 1 - array if self.how == "complement" else -array
-        return {self.names[0]: with_values(value, np.asarray(array))}
+        return {self.names[0]: with_values(value, np.ravel(array))}
 
     def mismatch(self, params: Params, reference: Params, count: int) -> Floats:
         """Return how unlike label k of `reference` (rows) each label of `params` (columns) is."""
@@ -155,7 +155,7 @@ def numbered_groups(names: Sequence[str]) -> list[tuple[str, ...]]:
 def _ignored(rig: Rig, scored: list[tuple[Case, float]], name: str) -> bool:
     """Every change to a variable that log_joint does not read would pass for a symmetry."""
     (params, data), level = scored[0]
-    shifted = with_values(params[name], np.asarray(params[name], dtype=float) * 0.7 + 1.1)
+    shifted = with_values(params[name], flatten(params[name]) * 0.7 + 1.1)
     others = [shifted, *(case.params[name] for case, _ in scored[1:])]
     return all(rig.log_joint_or_nan(params | {name: other}, data) == level for other in others)
 
