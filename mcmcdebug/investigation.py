@@ -109,7 +109,7 @@ class Investigation:
         ):
             asked.add((request.check, request.subject))
             check = import_module(f"mcmcdebug.checks.{request.check}")
-            self._record(request.check, check.test(self.study, request.subject, request.lead))
+            self._record(request.check, check.examine(self.study, request.subject, request.lead))
 
     def _look_closer(self) -> None:
         """Learn what is only worth the calls once there is blame to place."""

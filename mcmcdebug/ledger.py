@@ -31,7 +31,7 @@ class Page:
         for entry in entries:
             reasons.setdefault(entry.status, "" if entry.status == "passed" else f"{entry.subject}: {entry.text}")
         order: tuple[Status, ...] = ("failed", "inconclusive", "warned", "passed", "skipped")
-        status = next((status for status in order if status in reasons), "skipped")
+        status: Status = next((status for status in order if status in reasons), "skipped")
         plots = tuple(record for record in self.records if isinstance(record, Plot))
         return CheckResult(name, status, reasons.get(status, "there was nothing to test"), entries, plots)
 

@@ -114,7 +114,7 @@ class Pilot:
 
     def affordable(self, replicates: int) -> int:
         """Cut a number of replicates down for a large state, whose pooled statistics gain power from its size."""
-        return math.ceil(replicates * min(1.0, LARGE / self.numbers) ** 0.5)
+        return math.ceil(replicates * math.sqrt(min(1.0, LARGE / self.numbers)))
 
 
 def usual_pilot(study: Study) -> Pilot:

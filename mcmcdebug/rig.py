@@ -212,7 +212,7 @@ class Chain:
         if not isinstance(read, Mapping) or not read.keys() <= self._known.keys():
             got = quoted(map(str, read)) if isinstance(read, Mapping) else _kind(read)
             raise UsageError(f"read must return a dict of the variables {quoted(self._known)}, but returned {got}")
-        params = self._known | clone(dict(read))
+        params: Params = self._known | clone(dict(read))
         self._require_numbers(params, read, self._known)
         self._known = params
         return params

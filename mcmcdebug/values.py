@@ -67,9 +67,11 @@ def same(a: Any, b: Any, *, rtol: float = 0.0) -> bool:
 
 def with_values(template: Any, values: Floats) -> Any:
     """Return `values` in the shape and type of `template`. A whole-numbered type is kept only if they fit in it."""
+    if isinstance(template, float):
+        return type(template)(values.item())
     array = np.asarray(template)
     shaped = values.reshape(array.shape).astype(array.dtype)
-    if array.dtype.kind != "f" and not np.array_equal(shaped.ravel(), values):
+    if array.dtype.kind != "f" and (shaped.ravel() != values).any():
         shaped = values.reshape(array.shape).copy()
     if isinstance(template, list | tuple) or type(template) in (float, int, bool):
         return shaped.tolist()

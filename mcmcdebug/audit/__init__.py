@@ -246,6 +246,7 @@ def _doubt(study: Study, found: Survey, unit: Unit) -> str | None:
         uses = {dependence.uses(update, name) for update in unit.updates}
         if True in uses and not dependence.scored(name):
             return f"it uses `{name}`, which log_joint leaves out"
-        if uses == {False} and not study.rig.simulated and dependence.coupled(unit.variables, name):
+        ignored = uses == {False} and not found.habits[unit.name].calls_log_joint
+        if ignored and not study.rig.simulated and dependence.coupled(unit.variables, name):
             return f"it ignores `{name}`, which is right only if it integrates `{name}` out and that is redrawn next"
     return None

@@ -61,7 +61,7 @@ class Transitions:
 def stationary(matrix: Floats) -> Floats:
     """Return a distribution that the matrix keeps."""
     system = np.vstack([matrix.T - np.eye(len(matrix)), np.ones(len(matrix))])
-    return np.maximum(np.linalg.lstsq(system, np.eye(len(matrix) + 1)[-1])[0], 1e-300)
+    return np.asarray(np.linalg.lstsq(system, np.eye(len(matrix) + 1)[-1])[0], dtype=float)
 
 
 def normalised(log_p: Floats) -> Floats:

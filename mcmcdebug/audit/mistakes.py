@@ -165,8 +165,8 @@ def _gamma(source: str, fits: Floats, count: str) -> Iterator[Explanation]:
             f"it draws {source} with the right rate, but with shape {shape[0]:.6g} where `log_joint` implies "
             f"{right_shape[0]:.6g}: off by {excess[0]:+.2f} {count}",
             "shape off by a constant",
-            f"{'subtract' if excess[0] > 0 else 'add'} {abs(excess[0]):.3g} {'from' if excess[0] > 0 else 'to'} the shape; "
-            "look for n - 1 in place of n, or a - 1 in place of a",
+            f"{'lower' if excess[0] > 0 else 'raise'} the shape by {abs(excess[0]):.3g}; "
+            "look for n - 1 in place of n, or for an exponent in place of a shape",
         )
 
 

@@ -75,7 +75,7 @@ def _normalised(grid: Floats, log_density: Floats) -> tuple[float, ...]:
 
 
 def _excess(line: Line) -> Floats:
-    return np.nan_to_num(line.log_q - np.array([line.log_p(value) for value in line.values]), posinf=0.0)
+    return np.asarray(np.nan_to_num(line.log_q - [line.log_p(value) for value in line.values], posinf=0.0))
 
 
 def _difference(name: str, trial: Trial, line: Line) -> Plot:
@@ -112,7 +112,7 @@ def _states(name: str, trial: Trial) -> Plot:
     worst = max(trial.moves, key=lambda move: abs(move.error))
     moves = sorted((move for move in trial.moves if move.x is worst.x), key=lambda move: -move.actual)
     before, after = (np.exp([getattr(move, part) for move in moves]) for part in ("actual", "implied"))
-    x = _floats(np.arange(1, len(moves) + 1)[:MOST_STATES])
+    x = _floats(range(1, len(moves) + 1)[:MOST_STATES])
     return Plot(
         title=f"The posterior, and what one step of `{name}` makes of it",
         caption="The bars are exact probabilities by `log_joint`. The points are those after one step from them, "

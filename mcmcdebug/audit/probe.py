@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -110,7 +111,7 @@ class Probe:
         self.shapes = {name: np.shape(case.params[name]) for name in unit.variables}
         sizes = [int(np.prod(shape)) for shape in self.shapes.values()]
         self.parts = {
-            n: slice(end - size, end) for n, size, end in zip(self.shapes, sizes, np.cumsum(sizes), strict=True)
+            n: slice(end - size, end) for n, size, end in zip(self.shapes, sizes, accumulate(sizes), strict=True)
         }
         self.x = self._vector(case.params)
         single = any(leaf.dtype == np.float32 for leaf in leaves(case))

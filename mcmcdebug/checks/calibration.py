@@ -33,10 +33,10 @@ BATCH = 25
 
 def run(study: Study) -> Iterator[Record]:
     """Test the whole run."""
-    yield from test(study, "fit")
+    yield from examine(study, "fit")
 
 
-def test(study: Study, subject: str, lead: Mapping[str, float] | None = None) -> Iterator[Record]:
+def examine(study: Study, subject: str, lead: Mapping[str, float] | None = None) -> Iterator[Record]:
     """Test ``fit``. With a `lead`, this is the second look that a diagnosis asked for."""
     if study.rig.updates:
         raise Skip("it is for a whole run; `invariance` tests updates, with more power")

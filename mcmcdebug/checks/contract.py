@@ -81,10 +81,9 @@ def _log_joint(study: Study, pilot: Pilot) -> Iterator[Record]:
         advice = "it must be exact, and must not change the data; an estimate belongs in the sampler"
         yield failure(study, at(UserCodeError("log_joint", problem, advice), *first), "contract")
         return
-    bad = [case for case, value in zip(pilot.cases, pilot.log_joints, strict=True) if not np.isfinite(value)]
-    plain = [case for case in bad if not _on_edge(case.params, pilot) and not np.isinf(flatten(case.data)).any()]
+    bad, plain = _unsound(pilot)
     count = f"{len(bad)} of {len(pilot.cases)} simulations"
-    if len(plain) > RARE * len(pilot.cases):
+    if plain:
         value = study.rig.log_joint(*plain[0])  # raises again if that is what it did
         if value != -np.inf:
             advice = "look for the log of zero or of a negative number, 0 * inf, or inf - inf"
@@ -110,6 +109,13 @@ def _log_joint(study: Study, pilot: Pilot) -> Iterator[Record]:
     else:
         where = f"all {len(pilot.cases)} simulations" if study.rig.simulated else "the given state"
         yield Entry("log_joint", "passed", f"finite at {where}")
+
+
+def _unsound(pilot: Pilot) -> tuple[list[Case], list[Case]]:
+    """Return the simulations whose log joint is not finite, and those of them that underflow cannot explain."""
+    bad = [case for case, value in zip(pilot.cases, pilot.log_joints, strict=True) if not np.isfinite(value)]
+    plain = [case for case in bad if not _on_edge(case.params, pilot) and not np.isinf(flatten(case.data)).any()]
+    return bad, plain if len(plain) > RARE * len(pilot.cases) else []
 
 
 def _on_edge(params: Params, pilot: Pilot) -> bool:
@@ -156,7 +162,7 @@ def _update(study: Study, found: Survey, unit: Unit) -> Iterator[Record]:
         yield failure(study, error, "contract")
         yield Entry(name, "failed", error.problem)
     elif outside:
-        evidence = f"`{name}` moves from a simulated state to one where `log_joint` is {outside[1]}"
+        evidence = f"`{name}` moves from inside the support to the state shown, where `log_joint` is {outside[1]}"
         yield Entry(name, "failed", evidence)
         yield Comparison(
             check="contract", subject=name, variables=unit.variables, agrees=False, evidence=(evidence,),
@@ -177,18 +183,22 @@ def _repeats_itself(study: Study, found: Survey, unit: Unit) -> bool:
 
 def _leaves_support(study: Study, found: Survey, unit: Unit) -> tuple[Case, float] | None:
     rng = study.rng("contract", unit.name)
+    bad, plain = _unsound(found.pilot)
     # A collapsed variable is out of date once the rest have moved, so it may well rule the new state out.
-    for case in found.pilot.sound[:CALLS] if not found.collapsed else ():
+    if found.collapsed or (bad and not plain):
+        return None
+    # Where log_joint rules simulations out, their data show whether the update sides with simulate.
+    drawn_to = [Case(good.params, case.data) for good, case in zip(found.pilot.sound[:CALLS], plain, strict=False)]
+    for case in [*found.pilot.sound[:CALLS], *(c for c in drawn_to if np.isfinite(study.rig.log_joint_or_nan(*c)))]:
         chain = study.rig.fresh(case)
         chain.sweep(rng, unit.updates)
         after = Case(chain.params(), case.data)
         value = study.rig.log_joint_or_nan(*after)
         # Rounding to float32 can break an equality that log_joint enforces to more digits.
-        single = np.array_equal(*(flatten([after.params[v] for v in unit.variables]).astype(t) for t in "fd"))
-        exact = not single or all(found.pilot.variables[v].discrete for v in unit.variables)
-        if not value > -np.inf and exact and np.isfinite(found.pilot.log_joints).all():
-            if not _on_edge(after.params, found.pilot):
-                return after, value
+        new = flatten([after.params[name] for name in unit.variables])
+        single = np.array_equal(new, new.astype(np.float32)) and not np.array_equal(new, np.rint(new))
+        if not value > -np.inf and not single and not _on_edge(after.params, found.pilot):
+            return after, value
     return None
 
 

@@ -26,10 +26,10 @@ def run(study: Study) -> Iterator[Record]:
     if study.rig.model.log_joint is None:
         raise Skip("the model has no log_joint")
     for name in require_model(study).variables:
-        yield from test(study, name)
+        yield from examine(study, name)
 
 
-def test(study: Study, subject: str, lead: Mapping[str, float] | None = None) -> Iterator[Record]:
+def examine(study: Study, subject: str, lead: Mapping[str, float] | None = None) -> Iterator[Record]:
     """Test one variable. With a `lead`, this is the second look that a diagnosis asked for."""
     pilot = require_model(study)
     study.announce(f"density of {subject}")

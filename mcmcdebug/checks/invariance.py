@@ -35,7 +35,7 @@ def run(study: Study) -> Iterator[Record]:
     # What the audit has vouched for is the least likely to fail, so it comes last.
     for unit in sorted(found.units, key=lambda unit: -study.unseen.get(unit.name, 1.0)):
         if study.chosen(unit.updates[0]):
-            for record in test(study, unit.name):
+            for record in examine(study, unit.name):
                 failed |= isinstance(record, Comparison) and record.agrees is False
                 yield record
     wanted = study.settings.updates
@@ -44,10 +44,10 @@ def run(study: Study) -> Iterator[Record]:
     if failed:
         yield Entry("sampler", "skipped", "an update fails on its own")
     elif len(found.units) > 1 or (wanted is not None and found.units[0].name not in wanted):
-        yield from test(study, "sampler")
+        yield from examine(study, "sampler")
 
 
-def test(study: Study, subject: str, lead: Mapping[str, float] | None = None) -> Iterator[Record]:
+def examine(study: Study, subject: str, lead: Mapping[str, float] | None = None) -> Iterator[Record]:
     """Test one unit or the sweep. With a `lead`, this is the second look that a diagnosis asked for."""
     found = require_survey(study)
     unit = next(unit for unit in (*found.units, found.sweep) if unit.name == subject)
@@ -74,7 +74,7 @@ def test(study: Study, subject: str, lead: Mapping[str, float] | None = None) ->
     elif outcome.result == "fades":
         yield Entry(subject, "passed", f"{together}a bias after a short burn-in fades after a longer one")
     elif outcome.result == "suspect":
-        text = f"{describe.evidence(outcome)[0]}, but the change is too small beside the spread of the simulations to confirm; try more effort"
+        text = f"{describe.evidence(outcome)[0]}, which takes more effort to confirm"
         yield Entry(subject, "inconclusive", together + text)
     else:
         evidence = describe.evidence(outcome)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,7 +93,7 @@ def _can_move(study: Study, found: Survey, variable: Variable, index: int) -> bo
     """Tell whether ``log_joint`` gives weight to other values of a coordinate, or of a variable that never moves."""
     whole = variable.name in found.still
     cases, chance = found.pilot.sound, 0.0
-    for case, donor in zip(cases, cases[1:], strict=False):
+    for case, donor in pairwise(cases):
         template = case.params[variable.name]
         x, other = flatten(template), flatten(donor.params[variable.name])
         candidates = [donor.params[variable.name]] if whole else []

@@ -29,8 +29,11 @@ def drifts(outcome: Outcome) -> list[tuple[Statistic, float, float]]:
     raw = outcome.fresh.column("raw")
     best: dict[str, int] = {}
     for index in np.argsort(-np.abs(z)):
-        if not best or abs(z[index]) > max(CLEAR_Z, np.abs(z).max() / 2):
-            best.setdefault(statistics[index].aspect, int(index))
+        aspect = statistics[index].aspect
+        # A shift also changes the spread about a fixed centre, so that is told only if it is the clearer of the two.
+        implied = aspect == "spread" and any("position" in known for known in best)
+        if not best or (abs(z[index]) > max(CLEAR_Z, np.abs(z).max() / 2) and not implied):
+            best.setdefault(aspect, int(index))
     plain = [aspect for aspect in PLAINNESS if aspect in best and best.keys().isdisjoint(SAYS_THE_SAME.get(aspect, ()))]
     chosen = [best[aspect] for aspect in plain[:2]]
     finite = [raw[np.isfinite(raw[:, index]), index] for index in chosen]

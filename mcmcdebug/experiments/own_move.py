@@ -99,8 +99,9 @@ class OwnMove:
         if not x.size or not self._keeps_habits(x, template):
             return
         here = rig.log_joint_or_nan(*case)
-        for index in rng.choice(x.size, COORDINATES, replace=False) if x.size > COORDINATES else range(x.size):
-            low, high, step = (values[index % len(values)] for values in (*self.box, self.steps))
+        for index in rng.integers(x.size, size=COORDINATES).tolist() if x.size > COORDINATES else range(x.size):
+            at = index % len(self.steps)
+            low, high, step = self.box[0][at], self.box[1][at], self.steps[at]
             for value in self._values(rng, x[index], step) if low <= x[index] <= high else ():
                 y = x.copy()
                 y[index] = value
@@ -112,8 +113,10 @@ class OwnMove:
 
     def _values(self, rng: np.random.Generator, old: float, step: float) -> Sequence[float]:
         if self.labels is not None:
-            others = self.labels[self.labels != old]
-            return () if others.size == self.labels.size else rng.permutation(others)[:2].tolist()
+            others = [label for label in self.labels.tolist() if label != old]
+            if len(others) == len(self.labels):
+                return ()
+            return others if len(others) <= 2 else [others[index] for index in rng.integers(len(others), size=2)]
         step *= np.exp(JITTER * rng.standard_normal())
         if self.multiply:
             return old * np.exp(step), old * np.exp(-step)
@@ -121,4 +124,4 @@ class OwnMove:
         return old + step, old - step
 
     def _keeps_habits(self, x: Floats, template: Any) -> bool:
-        return all(HABITS[name](x.reshape(np.shape(template) or 1)) for name in self.habits)
+        return not self.habits or all(HABITS[name](x.reshape(np.shape(template) or 1)) for name in self.habits)

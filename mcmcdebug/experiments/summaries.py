@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -116,7 +117,7 @@ def _groups(variable: Variable, *, sort: bool) -> tuple[tuple[str, slice], ...]:
     if size > MOST_COORDINATES:
         edges = np.linspace(0, size, STRETCHES + 1).astype(int).tolist()
         flat = name if len(shape) == 1 else f"{name}.flat"
-        groups += [(f"`{flat}[{a}:{b}]` on average", slice(a, b)) for a, b in zip(edges, edges[1:], strict=False)]
+        groups += [(f"`{flat}[{a}:{b}]` on average", slice(a, b)) for a, b in pairwise(edges)]
         if len(shape) > 1 and 1 < shape[-1] <= STRETCHES:
             groups += [(f"`{name}[..., {k}]` on average", slice(k, None, shape[-1])) for k in range(shape[-1])]
     return tuple(groups)

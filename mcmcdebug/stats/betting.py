@@ -31,4 +31,4 @@ def log_gains(values: Floats, stakes: Floats) -> Floats:
 
     A NaN is a replicate that could not be finished. It counts as the worst case, since dropping it could bias the rest.
     """
-    return np.asarray(np.log1p(np.nan_to_num(stakes * values, nan=-np.abs(stakes)) - SLACK * np.abs(stakes)))
+    return np.asarray(np.log1p(np.where(np.isnan(values), -np.abs(stakes), stakes * values) - SLACK * np.abs(stakes)))

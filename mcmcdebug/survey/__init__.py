@@ -11,7 +11,7 @@ from mcmcdebug.survey.memory import Memory, inspect_memory
 from mcmcdebug.survey.walk import Habits, walk
 from mcmcdebug.values import quoted
 
-# Calling a variable collapsed excuses it from moving, so independence from it is tried more often than usual.
+# Calling a variable collapsed excuses an update from some tests, so independence from it is tried harder.
 COLLAPSE_TRIALS = 100
 
 
@@ -134,6 +134,7 @@ def _unit_ends(updates: tuple[Update, ...], habits: dict[str, Habits], dependenc
                 if dependence.uses(updates[last], name):
                     break
                 if name in may_move[updates[last].name]:
-                    ends[first] = max(ends[first : last + 1])
+                    if not dependence.uses(updates[first], name, COLLAPSE_TRIALS):
+                        ends[first] = max(ends[first : last + 1])
                     break
     return ends

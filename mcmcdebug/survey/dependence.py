@@ -18,6 +18,8 @@ from mcmcdebug.values import Params, flatten, same, with_values
 TRIALS = 24
 # Differences below this share of the values compared are rounding.
 NOISE = 1e-9
+# Factors and shifts that make another value: bold ones change a decision, and mild ones stay in the support.
+JITTERS = ((1.0, 3.0), (0.2, 0.0), (4.0, 1.0), (0.9, 0.01), (-1.0, -2.0))
 
 
 class Dependence:
@@ -99,7 +101,7 @@ class Dependence:
         prior = self.pilot.sound[-1 - index % len(self.pilot.sound)].params
         donors = [prior, *(donor for walked, donor in self._walked() if walked is case)]
         if not self.study.rig.simulated:
-            donors.append({name: _jittered(case.params[name]) for name in names})
+            donors += [{name: _jittered(case.params[name], index + i) for name in names} for i in range(len(JITTERS))]
         for donor in donors:
             if any(np.shape(donor[name]) != np.shape(case.params[name]) for name in names):
                 continue
@@ -111,9 +113,10 @@ class Dependence:
         return None
 
 
-def _jittered(value: Any) -> Any:
+def _jittered(value: Any, index: int) -> Any:
     """Make another value for a variable of which we have only one."""
     x = flatten(value)
-    if x.size and np.ptp(x) > 0:
+    factor, shift = JITTERS[index % len(JITTERS)]
+    if x.size and np.ptp(x) > 0 and (index % 2 or np.asarray(value).dtype.kind != "f"):
         return with_values(value, np.roll(x, 1))
-    return with_values(value, 0.9 * x + 0.01 if np.asarray(value).dtype.kind == "f" else np.abs(x - 1))
+    return with_values(value, factor * x + shift if np.asarray(value).dtype.kind == "f" else np.abs(x - 1))

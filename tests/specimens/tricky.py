@@ -535,7 +535,9 @@ def whole_sweep(bug=None):
         return {"mu": mu, "effects": effects, "mean": effects.mean()}, rng.normal(effects)
 
     def log_joint(params, y):
-        return -0.5 * (params["mu"] ** 2 + np.sum((params["effects"] - params["mu"]) ** 2 + (y - params["effects"]) ** 2))
+        return -0.5 * (
+            params["mu"] ** 2 + np.sum((params["effects"] - params["mu"]) ** 2 + (y - params["effects"]) ** 2)
+        )
 
     def sweep(params, y, rng):
         mu = rng.normal(0.2 * y.sum(), np.sqrt(0.4))
