@@ -62,7 +62,7 @@ class Trial:
         # The truth's log joint is one draw, not a level, so it needs a wider berth.
         if levels.below(ours, np.array([self.level]), 3 * self.margin) and run.origin == "fit":
             return True
-        return np.median(ours) < self.level and any(levels.below(ours, other, self.margin) for other in others)
+        return float(np.median(ours)) < self.level and any(levels.below(ours, other, self.margin) for other in others)
 
     @property
     def labels(self) -> list[str]:

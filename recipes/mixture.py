@@ -98,8 +98,12 @@ SCENARIOS = {
     "bad_hyperparameters": (Mixture(weight_prior=0.01), "prior_predictive"),
     "huddled_means": (Mixture(centres=((0.0, 0.0), (0.0, 0.0)), mean_sd=0.01), "prior_predictive"),
     "label_switching": (Mixture(centres=((0.0, 0.0), (0.0, 0.0)), mean_sd=4.0), "identifiability"),
-    "conditionals_summed": (Mixture(sum_conditionals=True), "audit,density,invariance"),
-    "inverted_ratio": (Mixture(invert_ratio=True), "audit,density,invariance"),
+    # The labels' prior matters only where the clusters overlap and the points are few.
+    "conditionals_summed": (
+        Mixture(sum_conditionals=True, centres=((-1.0, 0.0), (1.0, 0.0)), weight_prior=1.0, points=4),
+        "audit,density,invariance",
+    ),
+    "inverted_ratio": (Mixture(invert_ratio=True, points=4), "audit,density,invariance"),
     "too_little_data": (Mixture(points=1), "recovery"),
     "local_maximum": (Mixture(start_means=((3.0, 0.0), (-3.0, 0.0))), "recovery,trace,mixing"),
     "wide_proposals": (Mixture(step=60.0), "tuning"),

@@ -167,7 +167,7 @@ def stretched_rate(rig: Rig, motion: Motion, factor: float) -> float:
 
     A step over which the log joint has second difference c is accepted with mean probability 2 Phi(-sqrt(c) / 2).
     """
-    rates = []
+    rates: list[float] = []
     for before, after, data in motion.steps:
         if any(np.shape(before[name]) != np.shape(after[name]) for name in motion.variables):
             continue
@@ -193,4 +193,4 @@ def _reach(tallies: list[Tally], name: str) -> float:
     by_size = defaultdict(list)
     for mask in (tally.touched[name] for tally in tallies if name in tally.touched):
         by_size[mask.size].append(mask)
-    return float(np.mean([np.any(masks, axis=0).sum() for masks in by_size.values()] or [1]))
+    return float(np.mean([int(np.any(masks, axis=0).sum()) for masks in by_size.values()] or [1]))

@@ -49,8 +49,8 @@ def run(study: Study) -> Iterator[Record]:
     if len(axes) < 2 or not has_data:
         yield Entry("flat directions", "skipped", "they need data, and two continuous coordinates of fixed shape")
         return
-    ridges = study.map(_ridge, [(case, axes) for case in known.cases], "identifiability")
-    ridges = [ridge for ridge in ridges if ridge]
+    searched = study.map(_ridge, [(case, axes) for case in known.cases], "identifiability")
+    ridges = [ridge for ridge in searched if ridge]
     if len(ridges) < DATA_SETS:
         yield Entry("flat directions", "passed", f"none among {len(axes)} coordinates, on {len(known.cases)} data sets")
         return

@@ -44,7 +44,7 @@ def run(study: Study) -> Iterator[Record]:
             z = abs(gaps.mean()) / max(gaps.std(), 1e-12 * abs(gaps.mean()))
             results.append((bool(z > FAR and ((gaps > 0).all() or (gaps < 0).all())), z, name, observed, replicated))
     results.sort(key=lambda result: result[:2], reverse=True)
-    facts = {}
+    facts: dict[str, str] = {}
     for misfit, _, name, observed, replicated in results:
         low, high = np.quantile(replicated, [0.05, 0.95])
         text = f"is {observed.mean():.3g}, and from {low:.3g} to {high:.3g} in nine replicates in ten"

@@ -164,7 +164,7 @@ def _divergence(trials: Sequence[Trial], name: str) -> Iterator[str]:
     found = []
     for trial in trials:
         truth = np.asarray(trial.watch.anchor[name], dtype=float)
-        states = [s[name] for chain in trial.searches for s in chain.states if np.shape(s.get(name)) == truth.shape]
+        states = [s[name] for chain in trial.searches for s in chain.states if np.shape(s.get(name, ())) == truth.shape]
         if not (truth.ndim and states and (truth >= 0).all() and np.allclose(truth.sum(axis=-1), 1)):
             return
         found.append(distances.kl_divergence(truth, np.mean(states, axis=0)))

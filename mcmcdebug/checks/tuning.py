@@ -52,7 +52,7 @@ def run(study: Study) -> Iterator[Record]:
 def _describe(motion: Motion, judged: bool) -> str:
     names = quoted(motion.variables)
     if not judged:
-        return f"changes {motion.rate:.0%} of {names}; a discrete move has no step size to tune"
+        return f"changes {motion.rate:.0%} of {names}; a move among discrete values or sizes has no step to tune"
     rate = "always moves" if motion.rate == 1 else f"accepts {100 * motion.rate:.3g}% of its proposals for"
     return f"{rate} {names}, by about {motion.jump:.2g} ({motion.calls:,} calls)"
 
@@ -137,7 +137,7 @@ def _wandering(study: Study, updates: list[Update]) -> Iterator[Finding]:
                     help="a random walk needs a slope to follow: have init start near plausible values",
                     variables=motion.variables,
                     evidence=(
-                        f"where {len(lost)} chains from init ended, far below the posterior, it {_describe(motion, True)}",
+                        f"where {len(lost)} chains from init are lost, it {_describe(motion, True)}",
                         f"within the posterior it accepts {rate:.0%}, so the start is to blame and not the step",
                     ),
                 )

@@ -1,0 +1,77 @@
+"""Each failure of the talk's mixture gets its finding, and the healthy mixture gets none.
+
+Faults are false with probability 1e-5. Advice has no exact error rate; these scenarios lie far past its thresholds.
+"""
+
+import functools
+
+import pytest
+
+import mcmcdebug as md
+from mcmcdebug.checks import ADVICE_CHECKS
+from recipes.mixture import SCENARIOS
+from tests.specimens import specimen
+
+
+@functools.cache
+def report(name):
+    mixture, checks = SCENARIOS[name]
+    return md.check(*mixture.build(), only=checks)
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "kind", "culprit", "words"),
+    [
+        ("bad_hyperparameters", "prior_predictive", "model", "model", "one cluster"),
+        ("huddled_means", "prior_predictive", "model", "model", "on top of each other"),
+        ("label_switching", "identifiability", "model", "model", "can switch"),
+        ("too_little_data", "recovery", "model", "model", "say little"),
+        ("local_maximum", "recovery", "search", "sampler", "do not come back"),
+        ("local_maximum", "trace", "search", "sampler", "stuck"),
+        ("local_maximum", "mixing", "search", "sampler", "local maximum"),
+        ("wide_proposals", "tuning", "search", "update_mu", "too widely"),
+        ("timid_proposals", "tuning", "search", "update_mu", "too timid"),
+        ("flat_start", "tuning", "search", "update_var", "wanders"),
+    ],
+)
+def test_scenario_gets_its_advice(name, check, kind, culprit, words):
+    assert any(
+        (f.check, f.kind, f.culprit) == (check, kind, culprit) and words in f.message for f in report(name).findings
+    )
+    assert report(name).verdict == "pass"
+    assert not any(words in f.message for f in report("healthy").findings)
+
+
+@pytest.mark.parametrize(("name", "culprit"), [("conditionals_summed", "log_joint"), ("inverted_ratio", "update_mu")])
+def test_scenario_gets_its_fault(name, culprit):
+    mixture, checks = SCENARIOS[name]
+    findings = md.check(*mixture.build(), only=checks, effort="quick").findings
+    assert {f.culprit for f in findings if f.severity == "fault"} == {culprit}
+
+
+def test_healthy_mixture_has_no_fault_and_no_warning():
+    assert (
+        md.check(*SCENARIOS["healthy"][0].build(), only=SCENARIOS["inverted_ratio"][1], effort="quick").verdict
+        == "pass"
+    )
+    assert {check.status for check in report("healthy").checks} == {"passed"}
+    titles = " ".join(plot.title for check in report("healthy").checks for plot in check.plots)
+    assert all(word in titles for word in ("Simulated", "Recovered", "two dimensions", "log joint"))
+
+
+def test_local_maximum_names_a_remedy_that_worked():
+    (finding,) = [f for f in report("local_maximum").findings if f.check == "mixing"]
+    assert finding.help.startswith("what worked")
+    assert all(any(word in line for line in finding.evidence) for word in ("annealing", "less data", "data sets"))
+
+
+def test_inverted_ratio_makes_the_trace_fall():
+    (finding,) = md.check(*SCENARIOS["inverted_ratio"][0].build(), only="trace", effort="quick").findings
+    assert "falls" in finding.message
+
+
+@pytest.mark.parametrize("name", ["normal", "rate", "ising", "cached", "partly_collapsed", "whole_run"])
+def test_healthy_specimens_are_quiet(name):
+    result = md.check(*specimen(name), only=ADVICE_CHECKS)
+    assert result.verdict == "pass"
+    assert not [f.message for f in result.findings if f.severity != "note"]
