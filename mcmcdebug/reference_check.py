@@ -201,7 +201,9 @@ def _describe(difference: Difference) -> str:
     part, answer, labels = difference.part, difference.part.reference, quoted(_labels(difference))
     if isinstance(answer, Estimate) or difference.feature.startswith("probability"):
         theirs = difference.theirs.value
-        return f"{labels}: the {difference.feature} is {difference.ours:.4g}, against {theirs:.4g} in the reference"
+        return (
+            f"{labels}: the {difference.feature} is {difference.ours.value:.4g}, against {theirs:.4g} in the reference"
+        )
     ours = part.draws.reshape(-1, len(part.labels))[:, difference.columns]
     theirs = answer.points.reshape(-1, len(part.labels))[:, difference.columns]
     if len(difference.columns) == 2:

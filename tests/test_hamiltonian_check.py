@@ -30,7 +30,16 @@ RIGHT = {
     "raises outside": (lambda x: 2 * math.log(x[0]) - x[0], lambda x: 2 / x - 1, 1e-4),
     "at the mode": (lambda x: -x @ x, lambda x: -2 * x, [0.0, 0.0]),
     "flat": (lambda x: -(x[0] ** 2), lambda x: [-2 * x[0], 0], [1.0, 1.0]),
-    "wiggly": (lambda x: np.sum(x + 1e-6 * np.sin(1e6 * x)), lambda x: 1 + np.cos(1e6 * x), [0.3]),
+    "float32, wide, at zero": (
+        lambda x: float(SKEWED.log_density((x / 1e5).astype("f"))) - x @ x / 2e10,
+        lambda x: SKEWED.gradient((x / 1e5).astype("f")) / 1e5 - x / 1e10,
+        [0.0, 0.0, 0.0],
+    ),
+    "float32 and float64 terms": (
+        lambda x: float(SKEWED.log_density(x.astype("f"))) - x @ x / 2,
+        lambda x: SKEWED.gradient(x.astype("f")) - x,
+        [0.1, 1, -2],
+    ),
 }
 
 
@@ -63,6 +72,11 @@ def test_a_noisy_density_is_inconclusive():
     rng = np.random.default_rng(0)
     report = md.check_gradient(lambda x: SKEWED.log_density(x) + rng.normal(), SKEWED.gradient, np.ones(3))
     assert report.verdict == "inconclusive"
+
+
+def test_a_ripple_as_small_as_rounding_error_is_no_fault():
+    report = md.check_gradient(lambda x: np.sum(x + 1e-6 * np.sin(1e6 * x)), lambda x: 1 + np.cos(1e6 * x), [0.3])
+    assert report.verdict != "fail"
 
 
 def stepper(one_step):

@@ -81,7 +81,7 @@ def test_emcees_right_moves_pass(name):
 
 
 def test_emcees_snooker_move_fails():
-    (finding,) = md.check_kernel(emcee_move("DESnookerMove"), ensemble=True, fail_fast=True).findings
+    (finding,) = md.check_kernel(emcee_move("DESnookerMove"), ensemble=True, targets=targets.correlated(4)).findings
     assert (finding.severity, finding.culprit) == ("fault", "DESnookerMove")
 
 

@@ -27,6 +27,8 @@ _FEW_VALUES = 8
 _MOST_PAIRS = 200
 # An error bar from autocorrelations has about one degree of freedom for this many effective draws.
 _DRAWS_PER_DEGREE = 8
+# A faint, slow drift hides in the noise of the autocorrelations, but shows in the means of this few batches.
+_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Difference:
     ----------
     columns
         The coordinates of the part that it depends on.
+    ours, theirs
+        Each with the error that needs no effective sample size: for chains, from the means of long batches.
     variance, reach
         Of the statistic: the larger of the two sides' variances, and how far a value can lie from the mean.
     ess, reference_ess
@@ -46,7 +50,7 @@ class Difference:
     part: Part
     columns: tuple[int, ...]
     feature: str
-    ours: float
+    ours: Estimate
     theirs: Estimate
     variance: float
     reach: float
@@ -55,7 +59,7 @@ class Difference:
 
     @property
     def gap(self) -> float:
-        return abs(self.ours - float(self.theirs.value))
+        return abs(float(self.ours.value - self.theirs.value))
 
     def tolerance(self, alpha: float, least_ess: float) -> float:
         """Return a gap that chance exceeds with probability `alpha`. A constant is given `least_ess`.
@@ -64,7 +68,7 @@ class Difference:
         from normal.
         """
         n, m = (least_ess if math.isnan(size) else size for size in (self.ess, self.reference_ess))
-        error = math.sqrt(self.variance / n + max(self.variance / m, float(self.theirs.error) ** 2))
+        error = math.sqrt(max(self.variance / n, self.ours.error**2) + max(self.variance / m, self.theirs.error**2))
         quantile = -float(stdtrit(min(n, m) / _DRAWS_PER_DEGREE, alpha / 2))
         return quantile * error + self.reach * math.log(2 / alpha) / 3 * (1 / n + 1 / m)
 
@@ -88,16 +92,20 @@ def differences(part: Part) -> Iterator[Difference]:
         mean = answer.expectation(lambda x: of(x.reshape(-1, width)))  # noqa: B023 (called at once)
         variance = np.maximum(ours.var(axis=(0, 1)), answer.weights @ (theirs - mean.value) ** 2)
         for k, feature in enumerate(features):
+            other, worth = Estimate(mean.value[k], mean.error[k]), _worth(answer)
+            if part.chains is not None:
+                series = theirs[:, k].reshape(part.chains, -1)
+                other, worth = _batched(series), _ess(series)
             yield Difference(
                 part,
                 columns,
                 feature,
-                ours=float(ours[..., k].mean()),
-                theirs=Estimate(mean.value[k], mean.error[k]),
+                ours=_batched(ours[..., k]),
+                theirs=other,
                 variance=float(variance[k]),
                 reach=1.0,
                 ess=_ess(ours[..., k]),
-                reference_ess=_worth(answer) if part.chains is None else _ess(theirs[:, k].reshape(part.chains, -1)),
+                reference_ess=worth,
             )
 
 
@@ -117,7 +125,7 @@ def _means(part: Part, means: Estimate) -> Iterator[Difference]:
     for column, (mean, error) in enumerate(zip(np.ravel(means.value), errors, strict=True)):
         x = part.draws[..., column]
         reach = float(np.abs(x - x.mean()).max())
-        yield Difference(part, (column,), "mean", x.mean(), Estimate(mean, error), x.var(), reach, _ess(x), math.inf)
+        yield Difference(part, (column,), "mean", _batched(x), Estimate(mean, error), x.var(), reach, _ess(x), math.inf)
 
 
 def _statistics(points: Floats, weights: Floats, joint_only: bool) -> Iterator[_Statistics]:
@@ -156,6 +164,11 @@ def _statistics(points: Floats, weights: Floats, joint_only: bool) -> Iterator[_
 def _equal(a: Floats, b: Floats) -> Floats:
     """Allow for values that were stored as float32, unless they are whole numbers."""
     return (np.abs(a - b) <= np.where(b % 1 == 0, 1e-9, 1e-6 * np.abs(b))).astype(float)
+
+
+def _batched(values: Floats) -> Estimate:
+    means = [batch.mean() for batch in np.array_split(values.ravel(), min(_BATCHES, values.size))]
+    return Estimate(values.mean(), np.std(means) / math.sqrt(_BATCHES - 1))
 
 
 def _ess(values: Floats) -> float:

@@ -12,6 +12,10 @@ from mcmcdebug.values import Floats
 _RATIO = 3.1
 # From the size of x, or 1, down to 1e-14 of it: one of them suits any scale.
 _STEPS = 29
+# As many more may be added at the wide end, which reaches a scale of 1e9.
+_WIDER = 18
+# A residual above this share of the function's value is its shape, and not rounding, even in float32.
+_NOISIEST = 1e-4
 
 
 class Slope(NamedTuple):
@@ -24,9 +28,13 @@ class Slope(NamedTuple):
 
 
 def slope(f: Callable[[float], float], x: float) -> Slope:
-    """Differentiate `f` at the step where neighbouring estimates agree best. A kink at `x` counts as error."""
-    steps = (x + max(abs(x), 1.0) / _RATIO ** np.arange(_STEPS)) - x
-    here, up, down = f(x), np.array([f(x + h) for h in steps]), np.array([f(x - h) for h in steps])
+    """Differentiate a log density at the step where neighbouring estimates agree best. A kink counts as error."""
+    here, unit, wider = f(x), max(abs(x), 1.0), 0
+    # Near zero, x says nothing of the scale. The widest step must change f by far more than its rounding error.
+    while wider < _WIDER and abs(f(x + unit * _RATIO**wider) - here) < 1:
+        wider += 2
+    steps = (x + unit / _RATIO ** np.arange(-wider, _STEPS)) - x
+    up, down = np.array([f(x + h) for h in steps]), np.array([f(x - h) for h in steps])
     with np.errstate(all="ignore"):
         still = (up == here) & (down == here)
         if still.all():
@@ -38,7 +46,8 @@ def slope(f: Callable[[float], float], x: float) -> Slope:
         estimates = (_RATIO**2 * central[1:] - central[:-1]) / (_RATIO**2 - 1)
         jumps = np.abs(_RATIO * bend[1:] - bend[:-1]) / (_RATIO - 1)
         changes = np.abs(np.diff(estimates))
-        errors = np.maximum(changes[:-1], changes[1:]) + jumps[1:-1] + np.spacing(abs(here)) / steps[2:-1]
+        errors = np.maximum(changes[:-1], changes[1:]) + jumps[1:-1]
+        errors += _noise(errors * steps[2:-1], here) / steps[2:-1]
         errors = np.where(np.isfinite(errors), errors, math.inf)
         # Far from x, a density's slopes can average out to nearly nothing, so errors are ranked against the slope and
         # the curvature at their own step.
@@ -46,6 +55,18 @@ def slope(f: Callable[[float], float], x: float) -> Slope:
         ranks = errors / (np.abs(estimates[1:-1]) + np.sqrt(curvatures))
     best = int(np.argmin(np.where(np.isnan(ranks), math.inf, ranks)))
     return Slope(float(estimates[best + 1]), float(errors[best]), float(curvatures[best]), estimates)
+
+
+def _noise(residuals: Floats, value: float) -> float:
+    """Return the rounding error of a function: the largest small residual that stalls, or vanishes at a stroke.
+
+    It must be charged to every step. Terms computed in float32 stand still under the finest ones, where the other
+    terms then give a clean slope that is wrong.
+    """
+    wide, fine = residuals[:-1], residuals[1:]
+    # A smooth function's residual falls by about _RATIO ** 3 at each step.
+    rough = np.concatenate([fine[fine > wide / 2], wide[fine < wide / _RATIO**8]])
+    return float(rough[rough < _NOISIEST * max(abs(value), 1.0)].max(initial=np.spacing(abs(value))))
 
 
 def jacobian(f: Callable[[Floats], Floats], x: Floats, steps: Floats) -> Floats:
