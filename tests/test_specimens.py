@@ -11,7 +11,6 @@ from mcmcdebug.checks import FAULT_CHECKS
 from tests.specimens import SPECIMENS
 from tests.specimens.tricky import TRICKY
 
-pytestmark = pytest.mark.specimens
 ALL = SPECIMENS | TRICKY
 
 # Every name that may be given. A fault that is not listed here must get none.

@@ -178,7 +178,7 @@ def _repeats_itself(study: Study, found: Survey, unit: Unit) -> bool:
     if not found.habits[unit.name].deterministic or len(unit.updates) > 1:
         return False
     ignored = all(found.dependence.uses(unit.updates[0], name) is False for name in unit.variables)
-    return ignored and not study.once(independent).isdisjoint(unit.variables)
+    return ignored and any(study.once(independent)[name] == "free" for name in unit.variables)
 
 
 def _leaves_support(study: Study, found: Survey, unit: Unit) -> tuple[Case, float] | None:

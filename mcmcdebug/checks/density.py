@@ -66,7 +66,8 @@ def _freedom(study: Study, pilot: Pilot, name: str) -> bool:
     variable = pilot.variables[name]
     if reason := equality(pilot, variable):
         raise Skip(f"{reason}, which our own move would break")
-    if not variable.discrete and name in study.once(independent):
+    standing = "unknown" if variable.discrete else study.once(independent)[name]
+    if standing == "free":
         return True
     if study.rig.updates:
         found = require_survey(study)
@@ -74,9 +75,9 @@ def _freedom(study: Study, pilot: Pilot, name: str) -> bool:
             return True
         if any(unit.variables == (name,) for unit in found.units):
             return False
-    if len(pilot.variables) > 1:
+    if standing != "apart" and len(pilot.variables) > 1:
         raise Skip("it may be a function of other variables, which our own move would break")
-    return variable.shape == ()
+    return variable.shape == () and len(pilot.variables) == 1
 
 
 def _arms(study: Study, usual: Pilot, name: str, weight: float) -> list[Arm]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from mcmcdebug.errors import UserCodeError
+from mcmcdebug.experiments.conservation import conserved
 from mcmcdebug.pilot import Variable
 from mcmcdebug.results import Entry, Finding, Record
 from mcmcdebug.rig import Case
@@ -58,6 +59,19 @@ def run(study: Study) -> Iterator[Record]:
             yield Entry(name, "failed" if finding.severity == "fault" else "warned", finding.message)
         else:
             yield Entry(name, "passed", "what never moves is pinned down by the data or the other variables")
+    if all(habit.moves for habit in found.habits.values()) and (locked := conserved(study, found, moves)):
+        movers = [name for name, habit in found.habits.items() if not habit.moves.isdisjoint(locked.variables)]
+        culprit = movers[0] if len(movers) == 1 else "sampler"
+        finding = _finding(
+            severity="fault" if locked.proved else "warning",
+            culprit=culprit,
+            variables=locked.variables,
+            message=f"`{culprit}` moves the coordinates of {quoted(locked.variables)} in lockstep",
+            evidence=(f"`{locked.formula}` did not change in {LONG_RUN:,} sweeps, though `log_joint` lets it",),
+            help="look for one random number where each coordinate needs its own, as when `size=` is left out",
+        )
+        yield finding
+        yield Entry(culprit, "failed" if locked.proved else "warned", finding.message)
     for name, habit in found.habits.items():
         if not habit.moves and not found.still:
             yield _finding(

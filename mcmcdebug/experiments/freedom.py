@@ -4,7 +4,8 @@
 """
 
 from collections.abc import Callable
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,6 +24,9 @@ NUDGE = 1e-6
 RANK = 1e-4
 # Chance repeats, in float32, are far rarer than this share of the draws.
 REPEATS = 0.02
+
+Standing = Literal["free", "apart", "bound", "unknown"]
+"""``apart`` is free of the other variables, where the data are too many to examine."""
 
 # Things that may hold in every draw, and then must hold after our move too.
 HABITS: dict[str, Callable[[Any], Any]] = {
@@ -74,35 +78,40 @@ def _constant(totals: Floats, size: float = 0.0) -> bool:
     return bool(np.all(np.ptp(totals, axis=0) <= ROUNDING * np.maximum(np.abs(totals).max(axis=0), size * ROUNDING)))
 
 
-def independent(study: Study) -> set[str]:
-    """Return the variables that are proved to be no function of the others or the data. Use through `Study.once`.
+def independent(study: Study) -> dict[str, Standing]:
+    """Tell, for each variable, whether it is a function of the others or of the data.
 
     A coordinate can move alone if its axis lies in the span of the Jacobian of ``simulate`` with respect to its draws.
+    Use through `Study.once`.
     """
     pilot = (*study.once(small_pilots), study.once(usual_pilot))[0]
-    generator, proved = TapeGenerator(), set(pilot.variables)
+    unknown: dict[str, Standing] = dict.fromkeys(pilot.variables, "unknown")
+    generator, free, with_data = TapeGenerator(), set(pilot.variables), pilot.numbers <= MOST_ENTRIES
 
     def simulate(tape: Tape) -> tuple[list[str], Floats]:
         study.rng("freedom")  # whatever bypasses the tape must at least repeat
         generator.bit_generator.state = np.random.PCG64(tape.seed).state
-        generator.rewind(tape, MOST_ENTRIES)
+        generator.rewind(tape, 20 * MOST_ENTRIES)
         params, data = study.rig.simulate(generator, pilot.size)
-        return [name for name, value in params.items() for _ in range(np.size(value))], flatten([params, data])
+        owners = [name for name, value in params.items() for _ in range(np.size(value))]
+        return owners, flatten([params, data] if with_data else params)
 
     with redirected(generator):
         for seed in study.rng("freedom", "tapes").integers(2**31, size=2):
             try:
                 owners, base = simulate(tape := Tape(int(seed)))
-                keys = [key for draw in generator.draws if draw.odds is None for key in draw.keys]
-                if not 0 < len(keys) <= MOST_ENTRIES or base.size > 20 * MOST_ENTRIES:
-                    return set()
-                nudged = [simulate(tape.set([key], tape.at([key]) + NUDGE))[1] for key in keys]
+                if len(owners) > MOST_ENTRIES:
+                    return unknown
+                keys = (key for draw in list(generator.draws) if draw.odds is None for key in draw.keys)
+                # Params are drawn before the data, so their draws are among the first.
+                first = list(islice(keys, 2 * MOST_ENTRIES if with_data else 2 * len(owners) + 20))
+                nudged = [simulate(tape.set([key], tape.at([key]) + NUDGE))[1] for key in first]
             except (Untaped, UserCodeError):
-                return set()
-            if any(values.shape != base.shape for values in nudged):
-                return set()
-            proved -= _bound(np.nan_to_num(np.array(nudged) - base).T, owners, pilot)
-    return proved
+                return unknown
+            if not nudged or any(values.shape != base.shape for values in nudged):
+                return unknown
+            free -= _bound(np.nan_to_num(np.array(nudged) - base).T, owners, pilot)
+    return {name: ("free" if with_data else "apart") if name in free else "bound" for name in pilot.variables}
 
 
 def _bound(jacobian: Floats, owners: list[str], pilot: Pilot) -> set[str]:

@@ -591,6 +591,40 @@ def elliptical_slice(bug=None):
     return SKEWED, md.Sampler([step])
 
 
+@tricky(one_draw_for_all="walk", one_factor_for_all="walk")
+def vector_walk(bug=None):
+    def simulate(rng):
+        rates = rng.gamma(3, size=3)
+        return {"rates": rates}, rng.poisson(rates)
+
+    def log_joint(params, y):
+        return np.sum((2 + y) * np.log(params["rates"]) - 2 * params["rates"]) if min(params["rates"]) > 0 else -np.inf
+
+    def walk(params, y, rng):
+        old, noise = params["rates"], 0.4 * rng.normal(size=None if bug else 3)
+        new = old + noise if bug == "one_draw_for_all" else old * np.exp(noise)
+        ratio = log_joint({"rates": new}, y) - log_joint(params, y)
+        ratio += 0.0 if bug == "one_draw_for_all" else np.log(new / old).sum()
+        return {"rates": new} if np.log(rng.random()) < ratio else {}
+
+    return md.Model(simulate, log_joint), md.Sampler([walk])
+
+
+@tricky()
+def observed_total():
+    """The data fix the sum, and log_joint takes that for granted."""
+
+    def simulate(rng):
+        x = rng.normal(size=3)
+        return {"x": x}, x.sum()
+
+    def draw(params, total, rng):
+        x = rng.normal(size=3)
+        return {"x": x + (total - x.sum()) / 3}
+
+    return md.Model(simulate, lambda p, total: -0.5 * p["x"] @ p["x"]), md.Sampler([draw])
+
+
 @tricky()
 def vague_prior():
     """Half the simulated precisions underflow to zero."""
