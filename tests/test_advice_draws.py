@@ -68,3 +68,16 @@ def test_round_trip_through_arviz():
     values, log_density = convergence.from_arviz(md.Draws({"x": x}, level).to_arviz())
     np.testing.assert_array_equal(values["x"], x)
     np.testing.assert_array_equal(log_density, level)
+
+
+def test_losing_the_race_for_arvizs_date_stamp_is_survived(monkeypatch):
+    load, failures = convergence.import_module, [FileNotFoundError("daily_warning.tmp")]
+
+    def racing(name):
+        if failures:
+            raise failures.pop()
+        return load(name)
+
+    monkeypatch.setattr(convergence, "import_module", racing)
+    assert convergence.rhat(healthy()[1]) < 1.05
+    assert failures == []

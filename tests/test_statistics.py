@@ -1,7 +1,6 @@
 """The false-alarm promise, and the parts that it rests on."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from mcmcdebug import chains
+from mcmcdebug.advice import chains
 from mcmcdebug.advice.moves import Motion, Probe, motions, observe
 from mcmcdebug.advice.prior import prior
 from mcmcdebug.errors import Skip

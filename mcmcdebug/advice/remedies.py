@@ -7,12 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from mcmcdebug import chains
-from mcmcdebug.advice import levels, starts
+from mcmcdebug.advice import chains, levels, starts
+from mcmcdebug.advice.chains import Trial
 from mcmcdebug.advice.prior import Prior, prior, symmetries
 from mcmcdebug.advice.runs import Job, Run, run_chain
 from mcmcdebug.advice.watch import Watch
-from mcmcdebug.chains import Trial
 from mcmcdebug.errors import UserCodeError
 from mcmcdebug.rig import Rig
 from mcmcdebug.study import Study

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mcmcdebug import chains
-from mcmcdebug.advice import agreement, levels, plots, remedies
+from mcmcdebug.advice import agreement, chains, levels, plots, remedies
 from mcmcdebug.advice.agreement import Mixing
+from mcmcdebug.advice.chains import Trial
 from mcmcdebug.advice.draws import separate_modes
 from mcmcdebug.advice.runs import Run
-from mcmcdebug.chains import Trial
 from mcmcdebug.errors import Skip
 from mcmcdebug.results import Entry, Finding, Plot, Record
 from mcmcdebug.sampler import WholeRun

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mcmcdebug import chains
-from mcmcdebug.advice import plots
+from mcmcdebug.advice import chains, plots
 from mcmcdebug.advice.degeneracy import named_arrays
 from mcmcdebug.advice.prior import prior
 from mcmcdebug.errors import Skip

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcmcdebug import chains
-from mcmcdebug.advice import plots, starts
+from mcmcdebug.advice import chains, plots, starts
+from mcmcdebug.advice.chains import Trial
 from mcmcdebug.advice.prior import Prior, prior, robust_sd
-from mcmcdebug.chains import Trial
 from mcmcdebug.errors import Skip
 from mcmcdebug.results import Entry, Finding, Plot, Record
 from mcmcdebug.stats import distances

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mcmcdebug import chains
-from mcmcdebug.advice import levels, plots
+from mcmcdebug.advice import chains, levels, plots
+from mcmcdebug.advice.chains import Trial
 from mcmcdebug.advice.prior import prior
 from mcmcdebug.advice.runs import Run
-from mcmcdebug.chains import Trial
 from mcmcdebug.errors import Skip
 from mcmcdebug.results import Entry, Plot, Record
 from mcmcdebug.study import Study

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mcmcdebug import chains
-from mcmcdebug.advice import acceptance, moves, plots, scales, starts
+from mcmcdebug.advice import acceptance, chains, moves, plots, scales, starts
 from mcmcdebug.advice.moves import Motion, Probe
 from mcmcdebug.advice.prior import prior
 from mcmcdebug.errors import Skip

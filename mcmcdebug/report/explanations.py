@@ -61,7 +61,7 @@ OF_A_FULL_RUN = {
     "movement": Explanation(
         "Does everything that can move, move?",
         "Runs sweeps and watches every variable and coordinate. Finds one that never changes though `log_joint` lets "
-        "it, which a test of invariance would pass.",
+        "it, and coordinates that only move in lockstep. A test of invariance would pass both.",
         "for k in range(len(mu) - 1):  # the last coordinate is never updated\n    mu[k] = draw_mu(k, ...)",
         "A chain can move and still never reach part of the space; see `recovery` and `mixing`. Name the variables "
         "that are meant to stay still in `fixed` or `collapsed`.",
@@ -76,12 +76,13 @@ OF_A_FULL_RUN = {
         "half the dimension.",
     ),
     "calibration": Explanation(
-        "Is the truth's rank among the draws of `fit` uniform?",
+        "Does the truth rank among the draws of `fit` as one of them would?",
         "Simulation-based calibration, for a sampler that can only be run whole. Fits many simulated data sets and "
         "ranks the truth among the draws, for each variable and for the log joint.",
         "if accepted:\n    x = new\n    kept.append(x)  # a rejection must be recorded too",
         "It cannot say which part of `fit` is wrong, and needs many fits to see a small error; set them with "
-        "`--fits`. Without `log_joint` or a statistic of the data, a `fit` that returns the prior can pass.",
+        "`--fits`. Without `log_joint`, errors in the dependence between variables are harder to see, and a wrong "
+        "`simulate` is blamed on `fit`.",
     ),
     "prior_predictive": Explanation(
         "Do simulated data sets look sane?",

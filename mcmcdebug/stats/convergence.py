@@ -89,4 +89,8 @@ def _diagnostic(name: str, draws: NDArray[Any], **options: Any) -> float:
 
 def _library(name: str) -> Any:
     with warnings.catch_warnings(action="ignore"):  # 0.23 announces its successor
-        return import_module(name)
+        try:
+            return import_module(name)
+        except FileNotFoundError:
+            # It then notes the date through a temporary file of a fixed name, which another process may move first.
+            return import_module(name)
