@@ -19,7 +19,7 @@ from mcmcdebug.survey.walk import LONG_RUN, STILL
 from mcmcdebug.tape import Tape, Untaped
 from mcmcdebug.tape.generator import TapeGenerator
 from mcmcdebug.tape.redirect import redirected
-from mcmcdebug.values import coordinate, flatten, quoted, with_values
+from mcmcdebug.values import Floats, coordinate, flatten, quoted, with_values
 
 SHORT_RUN = 5
 # A coordinate's stillness means something only if its fellows moved at least this often in the same sweeps.
@@ -112,16 +112,27 @@ def _can_move(study: Study, found: Survey, variable: Variable, index: int) -> bo
         x, other = flatten(template), flatten(donor.params[variable.name])
         candidates = [donor.params[variable.name]] if whole else []
         if variable.shape is not None:
-            y = x.copy()
-            y[index] = other[index] if variable.discrete else x[index] + 1e-4 * (other[index] - x[index])
-            candidates += [with_values(template, y)] if y[index] != x[index] else []
-            candidates += [with_values(template, x + 1e-4 * (other - x))] if whole and not variable.discrete else []
+            candidates += [
+                with_values(template, y) for y in _neighbours(variable, x, other, index) if y[index] != x[index]
+            ]
         here = study.rig.log_joint_or_nan(*case)
         gains = [study.rig.log_joint_or_nan(case.params | {variable.name: c}, case.data) - here for c in candidates]
         chance += np.nan_to_num(expit(gains)).max(initial=0.0)
         if chance > EXPECTED_MOVES:
             return True
     return False
+
+
+def _neighbours(variable: Variable, x: Floats, other: Floats, index: int) -> Iterator[Floats]:
+    """Move a coordinate towards another draw: alone, then with others, as a permutation or a simplex requires."""
+    target = other if variable.discrete else x + 1e-4 * (other - x)
+    yield np.where(np.arange(x.size) == index, target, x)
+    if not variable.discrete:
+        yield target
+    elif (partners := np.flatnonzero(x == other[index])).size:
+        swapped = x.copy()
+        swapped[[index, partners[0]]] = x[[partners[0], index]]
+        yield swapped
 
 
 def _stillness(study: Study, found: Survey, variable: Variable, still: list[int]) -> Finding:

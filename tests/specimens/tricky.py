@@ -610,6 +610,43 @@ def vector_walk(bug=None):
     return md.Model(simulate, log_joint), md.Sampler([walk])
 
 
+@tricky(last_left_out="swap")
+def matching(bug=None):
+    """No coordinate of a permutation can move alone."""
+
+    def simulate(rng):
+        order = rng.permutation(4)
+        return {"order": order}, rng.normal(order, 1.5)
+
+    def log_joint(params, y):
+        return -np.sum((y - params["order"]) ** 2) / 4.5 if len(set(params["order"])) == 4 else -np.inf
+
+    def swap(params, y, rng):
+        pair, new = rng.choice(3 if bug else 4, 2, replace=False), params["order"].copy()
+        new[pair] = new[pair[::-1]]
+        return {"order": new} if np.log(rng.random()) < log_joint({"order": new}, y) - log_joint(params, y) else {}
+
+    return md.Model(simulate, log_joint), md.Sampler([swap])
+
+
+@tricky(last_left_out="transfer")
+def simplex_pairs(bug=None):
+    """Nor can one of a simplex."""
+
+    def simulate(rng):
+        w = rng.dirichlet([2] * 4)
+        return {"w": w}, rng.multinomial(8, w)
+
+    def log_joint(params, y):
+        return (1 + y) @ np.log(params["w"]) if abs(params["w"].sum() - 1) < 1e-9 else -np.inf
+
+    def transfer(params, y, rng):
+        pair = rng.choice(3 if bug else 4, 2, replace=False)
+        params["w"][pair] = params["w"][pair].sum() * rng.dirichlet(2 + y[pair])
+
+    return md.Model(simulate, log_joint), md.Sampler([transfer])
+
+
 @tricky()
 def observed_total():
     """The data fix the sum, and log_joint takes that for granted."""
