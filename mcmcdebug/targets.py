@@ -141,7 +141,7 @@ def correlated(dim: int = 2) -> Target:
     own, shared = 0.4, 3.6  # the covariance is own * I + shared * ones
 
     def gradient(x: Floats) -> Floats:
-        return (shared / (own + dim * shared) * (x - 1).sum(-1, keepdims=True) - (x - 1)) / own
+        return np.asarray((shared / (own + dim * shared) * (x - 1).sum(-1, keepdims=True) - (x - 1)) / own)
 
     def sample(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.normal(1, own**0.5, shape) + rng.normal(0, shared**0.5, (*shape[:-1], 1))

@@ -124,7 +124,7 @@ def charts(probe: Probe, states: list[Floats], moved: Indices, count: int) -> It
 def _free(values: Floats) -> NDArray[np.bool_]:
     """Mark the coordinates that fix the rest, given values of one variable."""
     free = np.ones(values.shape[1:], dtype=bool)
-    if free.ndim > 1 and free.shape[-1] == free.shape[-2] and np.allclose(values, values.mT, rtol=1e-9, atol=0):
+    if values.ndim > 2 and values.shape[-1] == values.shape[-2] and np.allclose(values, values.mT, rtol=1e-9, atol=0):
         return np.triu(free)
     for axis in reversed(range(free.ndim)):
         if free.shape[axis] > 1 and np.allclose(values.sum(axis=axis + 1), 1, rtol=1e-9, atol=0):

@@ -70,7 +70,7 @@ def _multiple(errors: Floats, *terms: Floats) -> Floats | None:
     design = np.column_stack(terms)
     if len(errors) < len(terms) + 2 or not np.isfinite(design).all():
         return None
-    coefficients = np.linalg.lstsq(design, errors)[0]
+    coefficients = np.asarray(np.linalg.lstsq(design, errors)[0], dtype=np.float64)
     return coefficients if _equal(design @ coefficients, errors) else None
 
 

@@ -6,7 +6,7 @@ to sum out is always the first axis, and what is left goes to the bucket of the 
 
 import heapq
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +94,8 @@ def joints(conditionals: Sequence[Table]) -> list[Table]:
 
 def summed(table: Table, kept: Sequence[int]) -> Floats:
     """Sum out all but the variables `kept`, and put the axes in their order."""
-    return np.asarray(np.einsum(table.values, range(len(table.scope)), [table.scope.index(index) for index in kept]))
+    operands: list[Any] = [table.values, range(len(table.scope)), [table.scope.index(index) for index in kept]]
+    return np.asarray(np.einsum(*operands))
 
 
 def backtrack(
