@@ -158,6 +158,7 @@ def test_a_bad_command_is_refused(command, message):
         ("emcee_sampler", "emcee", None),
         ("pymc_step", "pymc", None),
         ("c_program", "cc", None),
+        ("mixture", "numpy", None),
     ],
 )
 def test_a_recipe_runs_and_its_wrapper_shows_a_planted_fault(tmp_path, name, needs, edit):

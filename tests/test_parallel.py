@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -240,6 +241,18 @@ def test_findings_are_the_same_with_one_job_two_jobs_and_dask(scheduler, name, o
     assert outcome(n_jobs=2) == expected
     with parallel.cluster(scheduler):
         assert outcome() == expected
+
+
+def test_the_scheduler_flag_runs_a_file_on_the_cluster(scheduler, tmp_path):
+    (tmp_path / "sampler.py").write_text(Path(md.__file__).with_name("demo_sampler.py").read_text())
+
+    def findings(*flags):
+        command = [sys.executable, "-m", "mcmcdebug", "check", "sampler.py", "--only", "invariance", "--json", "r.json"]
+        done = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 1, done.stdout + done.stderr
+        return md.Report.from_json(tmp_path / "r.json").findings
+
+    assert findings("--scheduler", scheduler) == findings()
 
 
 def test_a_dead_dask_worker_is_reported(scheduler):
