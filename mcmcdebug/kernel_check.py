@@ -29,7 +29,7 @@ from mcmcdebug.values import Params, quoted
 
 CHECK = "kernel"
 # The targets are known to be right, so `density` has nothing to find; and a bare kernel has no greedy mode.
-_CHECKS = ("contract", "audit", "invariance", "movement")
+_CHECKS = ("contract", "audit", "invariance")
 # The most replicates that one test on one target screens, at standard effort. That is fewer than a model gets: most
 # faults show on several targets, and a target has no prior to hide them.
 _MOST_REPLICATES = 1200
@@ -196,7 +196,9 @@ def _try(case: _Case, settings: Settings, found: _Outcomes) -> Entry:
     """Run one target, and add what it shows to `found`."""
     if refusal := _refusal(case, settings, found):
         return Entry(str(case), "skipped", f"the kernel refuses it: {refusal}")
-    report = case.run(_CHECKS, settings)
+    # No more walkers than dimensions span a plane, which a right affine-invariant move never leaves.
+    confined = case.walkers is not None and case.walkers <= case.target.dim
+    report = case.run(_CHECKS if confined else (*_CHECKS, "movement"), settings)
     found.costs.append(report.cost)
     fault = next((finding for finding in report.findings if finding.severity == "fault"), None)
     if "interrupted" in report.reason or (fault and "did not return" in fault.message):

@@ -90,6 +90,20 @@ def test_an_exponent_of_the_walker_count_hides_where_that_equals_the_dimension()
     assert statuses(report) == {"correlated(4) with 12 walkers": "failed", "correlated(4) with 4 walkers": "passed"}
 
 
+def test_too_few_walkers_to_span_the_space_do_not_excuse_standing_still():
+    report = md.check_kernel(lambda log_density, x, rng: x, ensemble=True, targets=targets.correlated(4), walkers=4)
+    assert report.verdict == "inconclusive"
+
+
+def test_one_draw_for_every_coordinate_fails():
+    def lockstep(log_density, x, rng):
+        y = x + rng.normal()
+        return y if np.log(rng.random()) < log_density(y) - log_density(x) else x
+
+    with pytest.raises(AssertionError, match="in lockstep"):
+        md.assert_kernel_correct(lockstep, targets=ONE, effort="quick")
+
+
 def test_exchanged_proposal_terms_fail():
     md.assert_kernel_correct(langevin, targets=ONE, effort="quick")
     with pytest.raises(AssertionError, match="`langevin` does not keep its target"):

@@ -163,7 +163,7 @@ def test_a_dead_worker_is_reported_and_the_next_run_works():
 
 
 SCRIPT = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, time
 import mcmcdebug as md
 from mcmcdebug.guard import Guard
 from mcmcdebug.rig import Rig
@@ -174,6 +174,7 @@ def task(rig, rng, seconds):
     pathlib.Path(f"{os.getpid()}.pid").touch()
     time.sleep(seconds)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 rig = Rig(md.Model(lambda rng: 0), md.WholeRun(lambda data, draws, rng: 0), Guard(20))
 try:
     Study(rig, Settings(n_jobs=int(sys.argv[1]))).map(task, [float(sys.argv[2])] * 4)

@@ -298,7 +298,11 @@ def scale_move(bug=None):
         ratio = log_joint(new, y) - log_joint(params, y) + (1 if bug else 3) * log_factor
         return new if np.log(rng.random()) < ratio else {}
 
-    return md.Model(simulate, log_joint), md.Sampler([stretch])
+    def walk(params, y, rng):  # the stretch alone would never leave its line
+        new = {"x": params["x"] + rng.normal(size=3)}
+        return new if np.log(rng.random()) < log_joint(new, y) - log_joint(params, y) else {}
+
+    return md.Model(simulate, log_joint), md.Sampler([stretch, walk])
 
 
 @tricky(degrees_off_by_one="draw")
