@@ -84,6 +84,7 @@ def test_a_seed_replays_even_in_a_pickled_copy(nested):
         (lambda: pm.CustomDist("x", 0, logp=lambda value, mu: -(value**2)), "cannot be simulated.*`x`"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")  # PyTensor, on compiling a CustomDist
 def test_a_model_that_cannot_be_simulated_is_refused_by_name(add, message):
     with pm.Model() as model:
         add()
