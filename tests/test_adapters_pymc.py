@@ -54,6 +54,8 @@ def test_log_joint_is_on_the_natural_scale_and_follows_the_data(nested):
     expected = -params["top"] - np.log(params["top"]) + stats.poisson.logpmf(params["k"], 2) + likelihood
     assert model.log_joint(params, data) == pytest.approx(expected)
     assert model.log_joint(params | {"top": -1.0}, data) == -np.inf
+    with pytest.raises(ValueError, match=r"has shape \(2,\) where it was given shape \(3,\)"):
+        model.log_joint(params, {"y": np.zeros(3)})
 
 
 def test_dependent_bounds_pass_with_no_compiling_and_no_change_to_the_model(nested, monkeypatch):

@@ -73,6 +73,18 @@ def _require_generative(pm: Any, model: Any) -> None:
         raise UsageError("the model has no free variables to sample")
 
 
+def _require_drawable(pm: Any, variables: list[Any]) -> None:
+    """Find the variable that has no random method. Parents come before their children."""
+    for variable in variables:
+        try:
+            pm.draw(variable, random_seed=0)
+        except NotImplementedError:
+            raise UsageError(
+                f"the model cannot be simulated, because PyMC cannot draw `{variable.name}`; "
+                "a pm.CustomDist needs `random=` or `dist=`"
+            ) from None
+
+
 class _Compiled:
     """The compiled functions of one model, and its step methods."""
 
@@ -91,9 +103,13 @@ class _Compiled:
         # Copying a model copies its shared variables, so ask the copy which ones it has.
         self._observed = {name: copy.rvs_to_values[copy[name]] for name in self._observed}
         variables = [copy[name] for name in (*self._free, *self._observed)]
-        self._dtypes = [variable.dtype for variable in variables]
         self._draw = pm.compile([], variables, random_seed=0)
         self._streams = pm.pytensorf.find_rng_nodes(variables)
+        try:
+            self._templates = [np.array(value) for value in self._draw()]
+        except NotImplementedError:
+            _require_drawable(pm, variables)
+            raise
 
         values = [variable.type(name=variable.name) for variable in variables]
         terms = conditional_logp(dict(zip(variables, values, strict=True)))
@@ -121,7 +137,9 @@ class _Compiled:
         for step in self.steps:
             step.stop_tuning()
             step.setup_chain(np.random.default_rng(0), 0, 1)
-        self._states = [step.sampling_state for step in self.steps]
+        # With tuning off, these only count their calls, and restoring them would take a quarter of the time.
+        stateless = (pm.NUTS, pm.HamiltonianMC, pm.Slice)
+        self._states = [None if type(step) in stateless else step.sampling_state for step in self.steps]
         for index, step in enumerate(self.steps):
             if type(step).__module__.startswith("pymc."):  # the user's own code is only called under guard
                 with preserved(), np.errstate(all="ignore"), suppress(pm.exceptions.SamplingError):
@@ -148,14 +166,15 @@ class _Compiled:
         for shared, value in zip(self._observed.values(), inputs[len(self._free) :], strict=True):
             shared.set_value(value)
         start = self._forward(*inputs)
-        step.sampling_state = self._states[index]
+        if self._states[index] is not None:
+            step.sampling_state = self._states[index]
         # With `rng` itself a step can be audited, but one with its own set-up spawns from it, which does not replay.
         spawns = type(step).setup_chain is not BlockedStep.setup_chain
         step.setup_chain(np.random.default_rng(rng.integers(2**63)) if spawns else rng, 0, 1)
         point = {name: np.array(value) for name, value in zip(self._point_names, start, strict=True)}
         # A step that moves every variable takes the point's order to be that of its own variables.
         point, _ = step.step({value.name: point[value.name] for value in step.vars} | point)
-        end = [np.asarray(point[name], old.dtype) for name, old in zip(self._point_names, start, strict=True)]
+        end = [_like(old, point[name]) for name, old in zip(self._point_names, start, strict=True)]
         # The round trip through the transforms changes last digits, and a rejection must change nothing.
         before, after = [np.array(value) for value in self._backward(*start)], self._backward(*end)
         return {
@@ -166,15 +185,12 @@ class _Compiled:
 
     def _inputs(self, params: Params, data: Params) -> list[Any]:
         values = [*(params[name] for name in self._free), *(data[name] for name in self._observed)]
-        return [np.asarray(value, dtype) for value, dtype in zip(values, self._dtypes, strict=True)]
+        return [_like(template, value) for template, value in zip(self._templates, values, strict=True)]
 
     def _require_unconstrained(self, rng: np.random.Generator) -> None:
         """Refuse a transform such as ``ordered``, which narrows what is sampled but not what is drawn."""
         for _ in range(_TRIAL_DRAWS):
-            try:
-                params, data = self.simulate(rng)
-            except NotImplementedError as error:
-                raise UsageError(f"the model cannot be simulated: {str(error).splitlines()[0]}") from None
+            params, data = self.simulate(rng)
             with np.errstate(all="ignore"):
                 returned = self._backward(*self._forward(*self._inputs(params, data)))
             for (name, value), back in zip(params.items(), returned, strict=True):
@@ -203,9 +219,17 @@ class _Step:
 
 
 def _function(inputs: list[Any], outputs: Any) -> Any:
+    """Compile with no checks of the inputs, which take as long as the function does. Pass them through `_like`."""
     import pymc as pm
 
-    return pm.compile(inputs, outputs, on_unused_input="ignore")
+    return pm.compile(inputs, outputs, on_unused_input="ignore", trust_input=True)
+
+
+def _like(template: Any, value: Any) -> Any:
+    array = np.asarray(value, template.dtype)
+    if array.shape != template.shape:
+        raise ValueError(f"the PyMC model has shape {template.shape} where it was given shape {array.shape}")
+    return array
 
 
 def _build_steps(model: Any, steps: Callable[..., Any] | None) -> list[Any]:
