@@ -38,7 +38,6 @@ def ess(draws: NDArray[Any], *, tail: bool = False) -> float:
     """Return the bulk or tail effective sample size of a (chain, draw) array; NaN for a constant."""
     if draws.shape[1] < FEWEST_DRAWS or draws.min() == draws.max():
         return math.nan
-    # The default quantiles differ between versions of ArviZ.
     options = {"method": "tail", "prob": (0.05, 0.95)} if tail else {"method": "bulk"}
     return _diagnostic("ess", draws, **options)
 
@@ -81,8 +80,8 @@ def read_netcdf(path: str | PathLike[str]) -> Arrays:
 
 
 def _diagnostic(name: str, draws: NDArray[Any], **options: Any) -> float:
-    # From version 1 the statistics are a package of their own, which spares us the plotting libraries.
-    library = _library("arviz_stats" if find_spec("arviz_stats") else "arviz")
+    # ArviZ's statistics are a package of their own, which loads in half the time.
+    library = _library("arviz_stats.base").array_stats
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         return float(getattr(library, name)(np.asarray(draws, dtype=float), **options))
 
