@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcmcdebug.audit import Auditor, balance, direct, matrix, sites
+from mcmcdebug.audit import balance, direct, matrix, sites
 from mcmcdebug.audit.paths import TooMany
 from mcmcdebug.audit.probe import Probe, Unauditable
-from mcmcdebug.rig import Case
+from mcmcdebug.audit.steering import Steering
+from mcmcdebug.rig import Case, Rig
 from mcmcdebug.sampler import Update
-from mcmcdebug.study import Study
 from mcmcdebug.survey import Unit
 from mcmcdebug.values import Floats, Params
 
@@ -25,33 +25,33 @@ MOST_SEARCHED = 4
 MOST_IN_MATRIX = 2
 
 
-def declared_step(study: Study, unit: Unit, case: Case, rng: np.random.Generator) -> Params:
+def declared_step(rig: Rig, unit: Unit, case: Case, rng: np.random.Generator) -> Params:
     """Apply the greedy forms that the user gave."""
-    chain = study.rig.fresh(case)
+    chain = rig.fresh(case)
     chain.sweep(rng, [Update(update.greedy, name=update.name) for update in unit.updates if update.greedy])
     return chain.params()
 
 
-def derived_step(auditor: Auditor, case: Case, rng: np.random.Generator, turn: int) -> Params:
+def derived_step(steering: Steering, case: Case, rng: np.random.Generator, turn: int) -> Params:
     """Apply the greedy form of one stage, step or site of the unit; `turn` chooses which."""
-    with auditor.steering():
-        probe, layout = auditor.probe(case, rng)
+    with steering.taped():
+        probe, layout = steering.probe(case, rng)
         if not layout.smooth:
-            return probe.params(_favourite(auditor, probe, rng))
+            return probe.params(_favourite(steering, probe, rng))
         if not (layout.gates or layout.selectors) and (stages := direct.stages(probe, layout, rng)):
             return probe.params(_mode([stage for stage, _ in stages]))
         move = balance.measured(probe, layout, rng, turn)[1].moves[0]
         return probe.params(move.y if move.implied > 0 else move.x)
 
 
-def _favourite(auditor: Auditor, probe: Probe, rng: np.random.Generator) -> Floats:
+def _favourite(steering: Steering, probe: Probe, rng: np.random.Generator) -> Floats:
     if len(probe.x) > MOST_IN_MATRIX:
         try:
             states, step, _ = sites.local(probe, int(rng.integers(len(probe.x))), rng)
             return states[int(np.argmax(matrix.stationary(step)))]
         except (TooMany, Unauditable):
             pass
-    if (found := auditor.transitions(probe)) is None:
+    if (found := steering.transitions(probe)) is None:
         raise Unauditable(sites.TOO_LARGE)
     left = sorted(found.rows)
     return found.states[left[int(np.argmax(matrix.stationary(found.matrix[np.ix_(left, left)])))]]

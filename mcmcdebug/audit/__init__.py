@@ -3,23 +3,19 @@
 Where the conditions of no rule are established the update is "not audited", and the statistical tests decide.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mcmcdebug.audit import balance, direct, matrix, sites
-from mcmcdebug.audit.layout import Layout, classify
 from mcmcdebug.audit.paths import TooMany
-from mcmcdebug.audit.probe import Missing, Probe, Trial, Unauditable
+from mcmcdebug.audit.probe import Missing, Trial, Unauditable
+from mcmcdebug.audit.steering import Steering
 from mcmcdebug.pilot import Pilot, small_pilots
 from mcmcdebug.rig import Case
 from mcmcdebug.seeds import preserved
 from mcmcdebug.study import Study
 from mcmcdebug.survey import Survey, Unit, require_survey
-from mcmcdebug.tape.generator import TapeGenerator
-from mcmcdebug.tape.redirect import redirected
 from mcmcdebug.values import quoted
 
 TRIALS = 8
@@ -29,8 +25,6 @@ PROOFS = 3
 FEWEST, MOST_MISSING = 3, 5
 # Trials stop early once they have taken this many calls.
 MOST_CALLS = 4000
-# A matrix is tried only for so few coordinates.
-MATRIX_SIZE = 8
 # A pass is local. Some sampling is still needed after it, and more where a proposal may misbehave only in places.
 AFTER_EXACT, AFTER_BALANCE = 0.05, 0.15
 
@@ -74,23 +68,20 @@ class Auditor:
 
     def __init__(self, study: Study, found: Survey, unit: Unit) -> None:
         self.study, self.found, self.unit = study, found, unit
-        self.generator = TapeGenerator()
-        self._layouts: dict[tuple[int, ...], Layout] = {}
         # What the unit only writes, and log_joint does not read, is no part of the comparison.
-        self._outputs = [
+        outputs = [
             name
             for name in unit.variables
             if len(unit.variables) > 1
             and not found.dependence.scored(name)
             and all(found.dependence.uses(update, name) is False for update in unit.updates)
         ][: len(unit.variables) - 1]
-        self._too_many: set[int] = set()
-        self._last: matrix.Transitions | None = None
+        compared = replace(unit, variables=tuple(name for name in unit.variables if name not in outputs))
+        self._steering = Steering(study.rig, compared, (*found.bookkeeping, *outputs))
         self._attempts: dict[tuple[int | None, int], tuple[Trial | Missing | Unauditable, int]] = {}
 
-    @contextmanager
-    def steering(self) -> Iterator[None]:
-        """Raise `Unauditable` if what the survey saw rules an audit out; else point ``np.random`` at the tape."""
+    def steering(self) -> Steering:
+        """Return the unit on its tape, or raise `Unauditable` if what the survey saw rules an audit out."""
         found, unit = self.found, self.unit
         if broken := self.study.broken.intersection(unit.members):
             raise Unauditable(f"{quoted(sorted(broken))} must be mended first")
@@ -102,19 +93,7 @@ class Auditor:
             raise Unauditable("some of its draws cannot be steered (numba? a generator of its own?); draw from `rng`")
         if coupled := [name for name in found.collapsed if found.dependence.coupled(unit.variables, name)]:
             raise Unauditable(f"it integrates out {quoted(coupled)}; to audit it, do the same in log_joint")
-        with redirected(self.generator):
-            yield
-
-    def probe(self, case: Case, rng: np.random.Generator) -> tuple[Probe, Layout]:
-        """Set the unit up at one state."""
-        unit = replace(self.unit, variables=tuple(name for name in self.unit.variables if name not in self._outputs))
-        probe = Probe(self.study.rig, self.generator, unit, case, (*self.found.bookkeeping, *self._outputs))
-        if not np.isfinite(probe.log_p(probe.x)):
-            raise Missing("log_joint is not finite at the states that were tried")
-        sizes = tuple(np.size(value) for value in case.params.values())
-        if sizes not in self._layouts:
-            self._layouts[sizes] = classify(probe, rng)
-        return probe, self._layouts[sizes]
+        return self._steering
 
     def attempt(self, pilot: Pilot, turn: int) -> tuple[Trial | Missing | Unauditable, int]:
         """Return one trial, or why it could not be made, and the calls that it took. None is made twice."""
@@ -126,7 +105,7 @@ class Auditor:
             began = rig.calls["update"]
             outcome: Trial | Missing | Unauditable
             try:
-                with preserved(rig.private_streams), self.steering():
+                with preserved(rig.private_streams), self.steering().taped():
                     outcome = self._trial(case, self.study.rng("audit", self.unit.name, str(pilot.size), turn), turn)
             except (Missing, Unauditable) as reason:
                 outcome = reason
@@ -137,28 +116,16 @@ class Auditor:
         """Apply the rule that fits."""
         drawn = any(isinstance(trial, Trial) and trial.line for trial, _ in self._attempts.values())
         picture = not (drawn or self.study.settings.fail_fast)
-        probe, layout = self.probe(case, rng)
+        probe, layout = self._steering.probe(case, rng)
         if layout.smooth:
             plain = None if layout.gates or layout.selectors else direct.trial(probe, layout, rng)
             return plain or balance.trial(probe, layout, rng, turn, picture=picture)
-        if found := self.transitions(probe):
+        if found := self._steering.transitions(probe):
             return matrix.trial(found, rng)
         try:
             return sites.trial(probe, rng)
         except TooMany:
             raise Unauditable(sites.TOO_LARGE) from None
-
-    def transitions(self, probe: Probe) -> matrix.Transitions | None:
-        """Return the matrix, unless it is too large."""
-        if self._last and self._last.probe.case.params is probe.case.params:
-            return self._last
-        if len(probe.x) <= MATRIX_SIZE and len(probe.x) not in self._too_many:
-            try:
-                self._last = matrix.transitions(probe)
-                return self._last
-            except TooMany:
-                self._too_many.add(len(probe.x))
-        return None
 
 
 def auditor_of(study: Study, unit: Unit) -> Auditor:

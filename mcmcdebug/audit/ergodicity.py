@@ -24,12 +24,12 @@ def ergodicity(study: Study, found: Survey) -> Iterator[Record]:
     sweep = found.sweep
     if not sweep.variables or not all(found.pilot.variables[name].discrete for name in sweep.variables):
         return
-    pilot, auditor = (*study.once(small_pilots), found.pilot)[0], auditor_of(study, sweep)
-    rng = study.rng("audit", "ergodicity")
+    pilot, rng = (*study.once(small_pilots), found.pilot)[0], study.rng("audit", "ergodicity")
     try:
-        with auditor.steering():
-            probe, _ = auditor.probe(pilot.sound[0], rng)
-            chain = None if found.memory.hidden or sweep.delay > 1 else auditor.transitions(probe)
+        steering = auditor_of(study, sweep).steering()
+        with steering.taped():
+            probe, _ = steering.probe(pilot.sound[0], rng)
+            chain = None if found.memory.hidden or sweep.delay > 1 else steering.transitions(probe)
             if chain is None or not chain.closed:
                 return
             chain.verify(rng)
