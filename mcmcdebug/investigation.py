@@ -65,16 +65,21 @@ class Investigation:
         return Cost(calls["update"], calls["log_joint"], calls["simulate"], seconds, self.study.rig.guard.seconds)
 
     def _run_each(self, names: Sequence[str]) -> None:
+        begun: dict[str, Iterator[Record]] = {}
         for name in (name for name in names if name in self.pages):
             if self._enough(name):
                 self.pages[name].ended = "skipped", "a fault was already found, and the run was told to fail fast"
             else:
-                self.study.announce(name)
-                try:
-                    self._record(name, import_module(f"mcmcdebug.checks.{name}").run(self.study))
-                except ModuleNotFoundError as e:
-                    self.pages[name].ended = "skipped", str(e)
+                # Sampling costs far less after an audit, so one that was cut short to fail fast is finished first.
+                if name == "invariance" and "audit" in begun:
+                    self._record("audit", begun["audit"])
+                begun[name] = self._begin(name)
+                self._record(name, begun[name])
             self._finished.add(name)
+
+    def _begin(self, name: str) -> Iterator[Record]:
+        self.study.announce(name)
+        yield from import_module(f"mcmcdebug.checks.{name}").run(self.study)
 
     def _enough(self, name: str) -> bool:
         """Under ``fail_fast``, tell whether a fault is known that this check cannot help to place."""
@@ -84,7 +89,7 @@ class Investigation:
         disagreeing = {c.check for c in self._comparisons() if c.agrees is False}
         if name == "density":
             return bool(faults) and not disagreeing
-        if name in ("invariance", "calibration") and "density" in disagreeing:
+        if name in ("audit", "invariance", "calibration") and "density" in disagreeing:
             return False
         return bool(faults)
 

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -183,6 +184,20 @@ def test_clashing_names_get_a_suffix():
         return {}
 
     assert [update.name for update in md.Sampler([fit, fit]).updates] == ["fit_2", "fit_3"]
+
+
+def test_a_check_that_cannot_be_imported_is_never_a_pass(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcmcdebug.checks.movement", None)
+    report = check(NORMAL.update_mu, NORMAL.update_var, only="contract,movement")
+    assert report.verdict == "inconclusive"
+    assert "mcmcdebug.checks.movement" in report.reason
+
+
+def test_failing_fast_costs_no_more_than_a_full_run_when_log_joint_is_wrong():
+    model = md.Model(NORMAL.simulate, lambda params, y: NORMAL.log_joint(params, y) + params["mu"])
+    fast, full = (check(NORMAL.update_mu, NORMAL.update_var, model=model, fail_fast=fast) for fast in (True, False))
+    assert [f.culprit for f in fast.findings] == [f.culprit for f in full.findings] == ["log_joint"]
+    assert fast.cost.update_calls <= full.cost.update_calls
 
 
 @pytest.mark.parametrize(

@@ -230,7 +230,12 @@ def test_dask_gives_the_results_of_one_job(scheduler):
 
 
 @pytest.mark.parametrize(
-    ("name", "only"), [("normal.sd_for_variance", "invariance"), ("whole_run.data_ignored", "calibration")]
+    ("name", "only"),
+    [
+        ("normal.sd_for_variance", "invariance"),
+        ("normal.rate_for_scale", "greedy"),
+        ("whole_run.data_ignored", "calibration"),
+    ],
 )
 def test_findings_are_the_same_with_one_job_two_jobs_and_dask(scheduler, name, only):
     def outcome(**options):
