@@ -1,6 +1,7 @@
 """An update as a deterministic function of a vector and a tape."""
 
 import copy
+import math
 import random
 from collections.abc import Mapping
 from itertools import accumulate
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.seeds import state_of
-from mcmcdebug.core.values import Case, Floats, Params, clone, coordinate, flatten, leaves, with_values
+from mcmcdebug.core.values import Case, Floats, Params, clone, coordinate, leaves, with_values
 from mcmcdebug.execution.chain import Chain
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.objects import namespace
@@ -104,7 +105,7 @@ class Probe:
     def _settle(self, case: Case) -> None:
         self.case = case
         self.shapes = {name: np.shape(case.params[name]) for name in self.group.variables}
-        sizes = [int(np.prod(shape)) for shape in self.shapes.values()]
+        self._sizes = sizes = [math.prod(shape) for shape in self.shapes.values()]
         ends = accumulate(sizes)
         self.parts = {name: slice(end - size, end) for name, size, end in zip(self.shapes, sizes, ends, strict=True)}
         self.x = self.vector(case.params)
@@ -171,7 +172,7 @@ class Probe:
             raise kind(f"when its draws are steered it {error.problem}") from None
         if moved(before, {n: v for n, v in after.items() if n not in self.parts and n not in self.ignored}):
             raise Unauditable("now and then it moves a variable that it was not seen to move at first")
-        resized = any(np.size(after[name]) != part.stop - part.start for name, part in self.parts.items())
+        resized = [np.size(after[name]) for name in self.parts] != self._sizes
         return Trace(self.vector(after), self.redirect.recorder.draws, after if resized else None)
 
     def _start(self, params: Params) -> Chain:
@@ -186,7 +187,7 @@ class Probe:
 
     def vector(self, params: Params) -> Floats:
         """Return the variables that the update moves, as one vector."""
-        return flatten([np.asarray(params[name]) for name in self.parts])
+        return np.concatenate([np.empty(0), *(np.asarray(params[name]) for name in self.parts)], axis=None, dtype=float)
 
 
 def _as_python(update: Update, redirect: Redirect) -> Update:
@@ -199,4 +200,4 @@ def changed(x: Floats, y: Floats) -> Indices:
     """Return the coordinates that differ by more than rounding. If the sizes differ, all of `y`'s do."""
     if x.shape != y.shape:
         return np.arange(max(len(y), 1))
-    return np.flatnonzero((x != y) & ~(np.abs(y - x) < STILL * np.abs(x)))
+    return ((x != y) & ~(abs(y - x) < STILL * abs(x))).nonzero()[0]

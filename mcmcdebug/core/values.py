@@ -15,6 +15,7 @@ Params = dict[str, Any]
 Floats = NDArray[np.float64]
 
 _IMMUTABLE = frozenset({float, int, bool, str, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_})
+_NUMBERS = (int, float, np.generic)
 # Objects can refer to each other in a ring; numbers deeper than this are not looked for.
 _DEEPEST = 6
 
@@ -46,9 +47,11 @@ def clone(value: Any, replacing: Mapping[int, Any] = _NOTHING) -> Any:
     if kind in _IMMUTABLE:
         return value
     if kind is np.ndarray and value.dtype != object:
-        return value if _is_shared(value) else _copied(value, replacing)
+        if _is_shared(value):
+            return value
+        return replacing[id(value)] if replacing and id(value) in replacing else value.copy()
     if kind is dict:
-        return {key: clone(item, replacing) for key, item in value.items()}
+        return {key: item if type(item) in _IMMUTABLE else clone(item, replacing) for key, item in value.items()}
     try:
         return copy.deepcopy(value, {**_SHARED, **replacing})
     except Exception:  # it holds a lock, a pointer, an open file or a module; libraries differ in what they raise
@@ -57,10 +60,6 @@ def clone(value: Any, replacing: Mapping[int, Any] = _NOTHING) -> Any:
 
 def _is_shared(array: NDArray[Any]) -> bool:
     return not array.flags.writeable and id(array) in _SHARED
-
-
-def _copied(array: NDArray[Any], replacing: Mapping[int, Any]) -> Any:
-    return replacing[id(array)] if id(array) in replacing else array.copy()
 
 
 def _piecemeal(value: Any, replacing: Mapping[int, Any]) -> Any:
@@ -88,7 +87,7 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def leaves(value: Any, depth: int = 0) -> Iterator[NDArray[Any]]:
     """Yield the numbers inside any nest of containers and objects, as arrays. Those that are `shared` are left out."""
-    if isinstance(value, int | float | np.generic) or hasattr(value, "__array__"):
+    if isinstance(value, _NUMBERS) or hasattr(value, "__array__"):
         value = np.asarray(value)
         if value.dtype.kind in "biuf":
             if not _is_shared(value):
@@ -113,15 +112,18 @@ def _parts(value: Any) -> Iterable[Any]:
 
 def flatten(value: Any) -> Floats:
     """Return every number inside `value` as one vector."""
-    return np.concatenate([np.empty(0), *(leaf.ravel() for leaf in leaves(value))], dtype=float)
+    parts = [leaf.ravel() for leaf in leaves(value)]
+    return np.concatenate(parts, dtype=float) if parts else np.empty(0)
 
 
 def same(a: Any, b: Any, *, rtol: float = 0.0) -> bool:
     """Tell whether two values hold the same numbers, to within `rtol` of the largest of them."""
+    if type(a) is type(b) is np.ndarray and a.dtype == b.dtype != object and a.tobytes() == b.tobytes():
+        return True
     x, y = flatten(a), flatten(b)
     if x.shape != y.shape:
         return False
-    if np.array_equal(x, y, equal_nan=True):
+    if (x == y).all() or np.array_equal(x, y, equal_nan=True):
         return True
     largest = np.abs(x[np.isfinite(x)]).max(initial=0.0)
     return rtol > 0 and bool(np.allclose(x, y, rtol=0, atol=rtol * largest, equal_nan=True))
@@ -131,6 +133,8 @@ def with_values(template: Any, values: Floats) -> Any:
     """Return `values` in the shape and type of `template`. A whole-numbered type is kept only if they fit in it."""
     if isinstance(template, float):
         return type(template)(values.item())
+    if type(template) is np.ndarray and template.dtype.kind == "f":
+        return values.reshape(template.shape).astype(template.dtype)
     array = np.asarray(template)
     shaped = values.reshape(array.shape).astype(array.dtype)
     if array.dtype.kind != "f" and (shaped.ravel() != values).any():

@@ -28,8 +28,8 @@ def _integer_odds(low: float, high: float) -> Floats | None:
 
 
 def _category(t: Any, odds: Floats) -> Any:
-    ends = np.cumsum(odds, axis=-1)
-    return np.sum(ends <= chance_below(t)[..., None] * ends[..., -1:], axis=-1)
+    ends = odds.cumsum(axis=-1)
+    return (ends <= chance_below(t)[..., None] * ends[..., -1:]).sum(axis=-1)
 
 
 def _category_mass(k: Any, odds: Floats) -> Any:

@@ -61,12 +61,12 @@ class Recorder:
         site, place = self._site(law)
         start, size = self._drawn.get(site, 0), math.prod(shape)
         self._drawn[site] = start + size
-        copies = tuple(np.float64(a) if isinstance(a, float | int) else np.array(a, dtype=float) for a in arguments)
+        copies = tuple([np.float64(a) if isinstance(a, (float, int)) else np.array(a, dtype=float) for a in arguments])
         draw = Draw(law, copies, shape, site, start, size, place)
         self.draws.append(draw)
         self.total += 1
         draw.value = self._source(draw)
-        if np.ndim(draw.value):
+        if not isinstance(draw.value, float) and np.ndim(draw.value):
             return np.array(draw.value)  # the user's code may write into it
         if site in self.noting and not law.discrete:
             return Noted(draw.value, draw.thresholds.append)

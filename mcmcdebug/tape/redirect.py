@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.boundary import is_library, is_our_module
+from mcmcdebug.tape import swaps
 from mcmcdebug.tape.frontends.generator import TapeGenerator
 from mcmcdebug.tape.frontends.jax import TapeJax
 from mcmcdebug.tape.frontends.legacy import TapeRandomState
@@ -18,17 +19,14 @@ from mcmcdebug.tape.frontends.stdlib import TapeRandom
 from mcmcdebug.tape.frontends.torch import TapeTorch
 from mcmcdebug.tape.recorder import Recorder
 from mcmcdebug.tape.seeding import Seeding
-
-Change = tuple[Any, str, Any]
-"""An object or a dict, a name in it, and what to put there."""
+from mcmcdebug.tape.swaps import Change, Swap
 
 # A call that JAX runs eagerly takes at least as long as this many draws.
 EAGER_CALL = 100
 
 _DEFAULT_RNG, _SEED = np.random.default_rng, np.random.seed
-_ABSENT = object()
-# For each redirect that is active, the changes that undo it.
-_UNDOING: list[list[Change]] = []
+# For each redirect that is active, the swaps that undo it.
+_UNDOING: list[list[Swap]] = []
 
 
 class Redirect:
@@ -60,10 +58,11 @@ class Redirect:
         self.jax, self._torch = TapeJax(self.generator, self._seeding), TapeTorch(self.generator, self._seeding)
         self.compiled = False
         holders = [vars(np.random), vars(random), *self.jax.namespaces, *_users_modules()]
-        self._changes = [change for holder in holders for change in self._changes_in(holder)]
-        self._changes += [change for function in functions for change in self._changes_around(function)]
-        self._changes += self._scipy_changes()
-        self._changes += [(vars(np.random), name, self.stand_in(np.random.random)) for name in ("ranf", "sample")]
+        changes = [change for holder in holders for change in self._changes_in(holder)]
+        changes += [change for function in functions for change in self._changes_around(function)]
+        changes += self._scipy_changes()
+        changes += [(vars(np.random), name, self.stand_in(np.random.random)) for name in ("ranf", "sample")]
+        self._swaps = swaps.gathered(changes)
 
     @property
     def work(self) -> int:
@@ -73,13 +72,14 @@ class Redirect:
     @contextmanager
     def active(self, *objects: Any) -> Iterator[None]:
         """Make the changes, in the attributes of `objects` too, and then undo them."""
-        changes = self._changes + [change for holder in objects for change in self._changes_in(holder, depth=1)]
-        with _changed(changes) as undoing, self.jax.active(), self._torch.active():
-            _UNDOING.append(undoing)
-            try:
+        own = swaps.gathered(change for holder in objects for change in self._changes_in(holder, depth=1))
+        _UNDOING.append(swaps.undoing(self._swaps + own))
+        try:
+            swaps.make(self._swaps + own)
+            with self.jax.active(), self._torch.active():
                 yield
-            finally:
-                _UNDOING.pop()
+        finally:
+            swaps.make(_UNDOING.pop())
 
     def stand_in(self, value: Any) -> Any:
         """Return what takes the place of a value, which for most is the value itself."""
@@ -143,19 +143,13 @@ class Redirect:
 @contextmanager
 def paused() -> Iterator[None]:
     """Let the generators draw as usual for a while, as for set-up that is no part of the step that is running."""
-    with _changed(_UNDOING[-1] if _UNDOING else []):
-        yield
-
-
-@contextmanager
-def _changed(changes: list[Change]) -> Iterator[list[Change]]:
-    """Make some changes for a while, and give those that undo them."""
-    undoing = [(holder, name, _get(holder, name)) for holder, name, _ in reversed(changes)]
+    usual = _UNDOING[-1] if _UNDOING else []
+    redoing = swaps.undoing(usual)
     try:
-        _make(changes)
-        yield undoing
+        swaps.make(usual)
+        yield
     finally:
-        _make(undoing)
+        swaps.make(redoing)
 
 
 def _users_modules() -> Iterator[dict[str, Any]]:
@@ -171,21 +165,3 @@ def _is_users_object(value: Any) -> bool:
     if name == "builtins" or is_our_module(name):
         return False
     return not is_library(str(getattr(sys.modules.get(name), "__file__", "")))
-
-
-def _get(holder: Any, name: str) -> Any:
-    if isinstance(holder, dict):
-        return holder.get(name, _ABSENT)
-    return vars(holder).get(name, _ABSENT) if isinstance(holder, type) else getattr(holder, name)
-
-
-def _make(changes: list[Change]) -> None:
-    for holder, name, value in changes:
-        if isinstance(holder, dict):
-            holder[name] = value
-            if value is _ABSENT:
-                del holder[name]
-        elif value is not _ABSENT:
-            setattr(holder, name, value)
-        elif name in vars(holder):
-            delattr(holder, name)

@@ -5,7 +5,7 @@ They are filed by the place in the user's code that draws them, so a draw that i
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -62,11 +62,12 @@ class Tape:
 
     def set(self, keys: Iterable[Key], scores: Iterable[float]) -> "Tape":
         """Return a tape with some entries changed."""
-        return replace(self, entries={**self.entries, **dict(zip(keys, map(float, scores), strict=True))})
+        entries = {**self.entries, **dict(zip(keys, map(float, scores), strict=True))}
+        return Tape(self.seed, self.spread, self.fills, entries, self.values)
 
     def fill(self, fills: Mapping[int, float]) -> "Tape":
         """Return a tape on which some sites always draw one score."""
-        return replace(self, fills={**self.fills, **fills})
+        return Tape(self.seed, self.spread, {**self.fills, **fills}, self.entries, self.values)
 
 
 @lru_cache(maxsize=256)
