@@ -99,10 +99,6 @@ class Auditor:
         compiled = self._steering.redirect.compiled and not isinstance(self.context.user.sampler, ProgramSteps)
         return Audit(self.group, trials, reason, len(unmeasured), compiled=compiled)
 
-    def cases(self, prior: PriorSample) -> list[Case]:
-        """Return the states to try, in order."""
-        return states.in_order(self.context, prior, self.structure.dependence.other_states)
-
 
 def _outputs(structure: SamplerStructure, group: UpdateGroup) -> list[str]:
     """What the group only writes, and log_joint does not read, is no part of the comparison."""
@@ -139,12 +135,18 @@ def audit(context: Context, group: UpdateGroup, *, wide: bool = True) -> Audit:
     return result
 
 
-def suspicious(context: Context, group: UpdateGroup) -> bool:
-    """Tell whether the first trial of a group shows an error."""
-    auditor = auditor_of(context, group)
-    prior = auditor.structure.prior
-    first = auditor.attempt(prior, 0, auditor.cases(prior)[0])[0]
-    return isinstance(first, Trial) and first.failed
+def first_suspect(context: Context, groups: Sequence[UpdateGroup]) -> UpdateGroup | None:
+    """Make the first few trials of the groups in turn, until one shows an error. Their audits need these anyway."""
+    auditors = [auditor_of(context, group) for group in groups]
+    prior = require_structure(context).prior
+    for turn, case in enumerate(context.once(states.in_order, prior)[:FEWEST]):
+        for auditor in list(auditors):
+            outcome = auditor.attempt(prior, turn, case)[0]
+            if isinstance(outcome, Trial) and outcome.failed:
+                return auditor.group
+            if isinstance(outcome, Unauditable) or (isinstance(outcome, Trial) and outcome.rule.conclusive):
+                auditors.remove(auditor)
+    return None
 
 
 def _audit(auditor: Auditor, wide: bool) -> Audit:
@@ -168,13 +170,14 @@ def _with_small_data(auditor: Auditor, prior: PriorSample, usual: Audit) -> Audi
         doubted = any(not auditor.steering().is_void(trial) for trial in usual.failures)
         return usual if doubted and small.agrees else small
     if usual.agrees is False and not auditor.context.settings.fail_fast:
-        outcomes = (auditor.attempt(prior, turn, case)[0] for turn, case in enumerate(auditor.cases(prior)[:2]))
+        cases = auditor.context.once(states.in_order, prior)[:2]
+        outcomes = (auditor.attempt(prior, turn, case)[0] for turn, case in enumerate(cases))
         usual.trials += [outcome for outcome in outcomes if isinstance(outcome, Trial)]
     return usual
 
 
 def _audit_at(auditor: Auditor, prior: PriorSample, wide: bool) -> Audit:
-    result, spent, cases = Audit(auditor.group), 0.0, auditor.cases(prior)
+    result, spent, cases = Audit(auditor.group), 0.0, auditor.context.once(states.in_order, prior)
     pending = cases * (1 + NARROW // len(cases))
     outcomes: list[Trial | Unmeasurable] = []
     for turn, case in enumerate(pending):

@@ -15,10 +15,12 @@ Map = Callable[[Floats], Floats]
 
 # Central differences with this step are good to about 1e-8 in float64, and plainly noisy in float32.
 STEP = 1e-4
+# Slopes that change by less than this share over such a step are constant.
+STRAIGHT = 1e-8
 # Points along an axis, far enough out that a fold beyond them carries no mass to speak of.
 GRID = (-7.0, -4.5, -2.5, -0.8, 0.8, 2.5, 4.5, 7.0)
 MOST_AXES, MOST_ORIENTED = 8, 16
-NEWTON_STEPS = 24
+NEWTON_STEPS, SOLVED = 24, 1e-9
 # Every subset of the variables that a step sets is tried as the free one, so there must be few.
 MOST_VARIABLES = 6
 
@@ -33,9 +35,25 @@ class Chart(NamedTuple):
     doubt: str | None = None
 
 
-def jacobian(f: Map, t: Floats, step: float = STEP) -> Floats:
-    """Return the derivative of `f`, with a column for each entry of `t`, of which there must be some."""
-    return np.column_stack([(f(t + step * axis) - f(t - step * axis)) / (2 * step) for axis in np.eye(len(t))])
+def jacobian(f: Map, t: Floats) -> Floats:
+    """Return the derivative of `f`, with a column for each entry of `t`, of which there must be some.
+
+    Where `f` is seen to be straight, as most proposals are, steps to one side are as good as steps to both.
+    """
+    steps = STEP * np.eye(len(t))
+    ahead = np.column_stack([f(t + step) for step in steps])
+    if len(t) > 2:
+        y, direction = f(t), _slant(t)
+        slopes = (ahead - y[:, None]) / STEP
+        bend = (y - f(t - STEP * direction)) / STEP - slopes @ direction
+        if np.all(np.abs(bend) <= STRAIGHT * np.abs(slopes).max(axis=1)):
+            return slopes
+    return (ahead - np.column_stack([f(t - step) for step in steps])) / (2 * STEP)
+
+
+def _slant(t: Floats) -> Floats:
+    """Return a direction that changes each entry by another amount, so that their effects do not cancel."""
+    return np.where(np.arange(len(t)) % 2, -0.9, 1.3) * np.linspace(1, 0.7, len(t))
 
 
 def log_density(t: Floats, slopes: Floats) -> float:
@@ -47,7 +65,7 @@ def log_density(t: Floats, slopes: Floats) -> float:
 
 def require_quiet(f: Map, t: Floats, slopes: Floats, columns: Indices) -> None:
     """Measure the noise in a Jacobian, by predicting a difference over another step."""
-    direction = np.where(np.arange(len(t)) % 2, -0.9, 1.3)
+    direction = _slant(t)
     observed = (f(t + STEP * direction) - f(t - STEP * direction)) / (2 * STEP)
     if not np.abs(solve(slopes[columns], observed[columns]) - direction).max() < NOISE:
         raise Unmeasurable(NOISY)
@@ -75,8 +93,11 @@ def invert(f: Map, target: Floats, t: Floats, columns: Indices, slopes: Floats) 
     before = None
     for _ in range(NEWTON_STEPS):
         y = f(t)
-        if (miss := np.abs(solve(slopes[columns], (target - y)[columns])).max()) < 1e-9:
+        guess = solve(slopes[columns], (target - y)[columns])
+        if (miss := np.abs(guess).max()) < SOLVED:
             return t
+        if not before and len(t) > 1 and _lands(f, target, t + guess, columns, slopes):
+            return t + guess
         if before and miss < before[2] / 2:  # Broyden's update costs no call
             shift = t - before[0]
             slopes = slopes + np.outer(y - before[1] - slopes @ shift, shift / (shift @ shift))
@@ -88,6 +109,14 @@ def invert(f: Map, target: Floats, t: Floats, columns: Indices, slopes: Floats) 
         if not np.abs(t).max() < GRID[-1]:
             break
     raise Unmeasurable("no draw was found that leads back")
+
+
+def _lands(f: Map, target: Floats, t: Floats, columns: Indices, slopes: Floats) -> bool:
+    """Tell whether the guessed slopes led straight to the target, which saves measuring them."""
+    with suppress(Unmeasurable):
+        if np.abs(t).max() < GRID[-1]:
+            return bool(np.abs(solve(slopes[columns], (target - f(t))[columns])).max() < SOLVED)
+    return False
 
 
 def is_affine(f: Map, t: Floats, columns: Indices, slopes: Floats) -> bool:

@@ -1,5 +1,6 @@
 """Find the steps of a call that makes several, by the coordinates that each one sets."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +8,9 @@ from functools import cache, reduce
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import ndtr
 
+from mcmcdebug.audit import margins
 from mcmcdebug.audit.parts import NOTHING, Calls, Elements, Part, Splice, Surroundings, Window
 from mcmcdebug.audit.probe import Indices, Trace, Unmeasurable, changed
 from mcmcdebug.audit.rule import Attempt
@@ -18,6 +21,8 @@ from mcmcdebug.tape.tape import Tape
 LONGEST = 12
 # Far enough to flip a discrete coordinate that is nearly sure.
 FLIPPING = 8.0
+# So many attempts are kept to labels that have this chance of another outcome. Later ones take any, sure or not.
+TELLING_TURNS, IN_DOUBT = 4, 0.05
 
 
 def pick(options: Sequence[int], attempt: Attempt) -> int:
@@ -89,7 +94,7 @@ def by_owner(attempt: Attempt) -> Iterator[Part]:
     for site in dict.fromkeys(sites):
         if site in covered:
             continue
-        chosen = pick([index for index, other in enumerate(sites) if other == site], attempt)
+        chosen = pick(_telling([index for index, other in enumerate(sites) if other == site], trace, attempt), attempt)
         first = next((i for i in range(chosen, max(0, chosen - LONGEST), -1) if owners.is_cut(i)), 0)
         end = next((i for i in range(chosen + 1, min(len(sites), chosen + LONGEST)) if owners.is_cut(i)), None)
         if not first and end is None:
@@ -97,6 +102,21 @@ def by_owner(attempt: Attempt) -> Iterator[Part]:
         covered |= set(sites[first:end])
         stops = frozenset() if end is None else frozenset({sites[first], *sites[end:]}) - _inner(sites[first:end])
         yield owners.part(Calls(first, stops), first, end)
+
+
+def _telling(options: list[int], trace: Trace, attempt: Attempt) -> list[int]:
+    """Begin a sweep of labels with those in doubt, since an error is harmless where the outcome is all but sure.
+
+    The last comes first: it shows a value gone stale, and leaves the fewest later labels to be ruled out as excuses.
+    """
+    if attempt.turn >= TELLING_TURNS or attempt.roles.values(trace):
+        return options
+    chances = {index: margins.chance_of_another(trace.draws[index]) for index in options}
+    enough = min(IN_DOUBT, max(chances.values()))
+    in_doubt = [index for index in options if chances[index] >= enough]
+    # A label that no score can flip looks like a spare draw, which casts doubt on all that follow it.
+    stuck = next((index for index in options if chances[index] < ndtr(-FLIPPING)), math.inf)
+    return [index for index in reversed(in_doubt) if index < stuck] or in_doubt
 
 
 def _inner(sites: Sequence[int]) -> set[int]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcmcdebug.audit import margins
 from mcmcdebug.audit.probe import Indices, Probe, Rejected, Trace, changed
 from mcmcdebug.audit.roles import Roles
 from mcmcdebug.core.values import Floats
@@ -139,15 +140,18 @@ class Part(Probe):
 
     def __init__(self, whole: Probe, roles: Roles, window: Window, around: Surroundings, x: Floats) -> None:
         vars(self).update(vars(whole))
+        self._earlier: list[Draw] | None = None
         self.whole, self.roles, self.window, self.around = whole, roles, window, around
         self.x, self.depth = x, whole.depth + 1
-        self._tapes: dict[bytes, Tape] = {} if around.quiet else {x.tobytes(): around.before}
+        self._tapes: dict[bytes, Tape | None] = {} if around.quiet else {x.tobytes(): around.before}
 
     def run(self, x: Floats, steer: Steer, *, watch: bool = False) -> Trace:
         """Apply the step once, from a state that differs from the part's own only where the step or later ones act."""
         if x.tobytes() not in self._tapes:
             self._tapes[x.tobytes()] = self._hold(x)
-        y, splice = self._whole_run(x, self._tapes[x.tobytes()], steer)
+        if (before := self._tapes[x.tobytes()]) is None:
+            raise Rejected(UNHELD)
+        y, splice = self._whole_run(x, before, steer)
         y = y.copy()
         for others in (self.around.held, self.around.later):
             y[others] = x[others]
@@ -155,7 +159,9 @@ class Part(Probe):
 
     def earlier_draws(self) -> list[Draw]:
         """Return the draws of the steps before this one."""
-        return self._whole_run(self.x, self.around.before, self.around.before)[1].earlier
+        if self._earlier is None:
+            self._earlier = self._whole_run(self.x, self.around.before, self.around.before)[1].earlier
+        return self._earlier
 
     def _whole_run(self, x: Floats, before: Tape, steer: Steer) -> tuple[Floats, Splice]:
         start = x.copy()
@@ -163,22 +169,27 @@ class Part(Probe):
         splice = Splice(self.window, before, steer, self.around.after)
         return self.whole.result(start, splice), splice
 
-    def _hold(self, x: Floats) -> Tape:
-        """Find a tape on which the earlier steps lead to `x`."""
+    def _hold(self, x: Floats) -> Tape | None:
+        """Find a tape on which the earlier steps lead to `x`, if there is one."""
         tape, held = self.around.before, self.around.held
         if self.around.quiet and changed(x, self.whole.result(x, tape)).size:
-            raise Rejected(UNHELD)
+            return None
         if not held.size:
             return tape
         y, splice = self._whole_run(x, tape, tape)
         if not changed(x[held], y[held]).size:
             return tape
         keys = [key for draw in splice.earlier if self.roles.is_value(draw) for key in draw.keys]
-        if not 0 < len(keys) <= MOST_HELD:
-            raise Rejected(UNHELD)
-        return self._solve(x, keys, y)
+        if len(keys) > MOST_HELD:
+            return None
+        return self._solve(x, keys, y) if keys else self._firmed(x)
 
-    def _solve(self, x: Floats, keys: Sequence[tuple[int, int]], y: Floats) -> Tape:
+    def _firmed(self, x: Floats) -> Tape | None:
+        """The odds of earlier switches shift with the state, so one that lay near a threshold is moved off it."""
+        tape, held = margins.firmed(self.around.before, self.earlier_draws()), self.around.held
+        return None if changed(x[held], self._whole_run(x, tape, tape)[0][held]).size else tape
+
+    def _solve(self, x: Floats, keys: Sequence[tuple[int, int]], y: Floats) -> Tape | None:
         tape, held = self.around.before, self.around.held
 
         def miss(t: Floats) -> Floats:
@@ -195,4 +206,4 @@ class Part(Probe):
                 break
             if np.abs((gap := miss(t)) / scale).max() < 1e-9:
                 return tape.set(keys, t)
-        raise Rejected(UNHELD)
+        return None

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from mcmcdebug.audit.probe import NOISE, Probe, Rejected, Trace, Unmeasurable, changed
+from mcmcdebug.audit.probe import Probe, Trace, Unmeasurable
 from mcmcdebug.audit.roles import Roles
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Key
@@ -161,28 +161,6 @@ class Explorer:
         if np.array_equal(x, self.probe.x):
             self.roles.learn(self.probe, [(tape, trace)])
         return trace
-
-
-def extent(probe: Probe, tape: Tape, trace: Trace, key: Key, reach: float, guesses: Sequence[float] = ()) -> Interval:
-    """Measure the interval of one switch over which the run goes as it did, all else held."""
-    score = float(tape.at([key])[0])
-    if intervals := listed(trace, key):
-        draw = trace.draw_of(key)
-        if np.min(draw.law.log_density(draw.value, *draw.arguments)) < np.log(RAREST):
-            raise Rejected("no move could be steered both ways")
-        return min(intervals, key=lambda interval: max(interval[0] - score, score - interval[1]))
-
-    def same(other: float) -> bool:
-        again = probe.run(probe.x, tape.set([key], [other]))
-        return again.outcome[1] == trace.outcome[1] and not changed(trace.y, again.y).size
-
-    ends, far = [], min(reach, GRID[-1])
-    for side in (-1.0, 1.0):
-        outer = next((stop for stop in (side * far, 0.0) if side * (stop - score) > 0 and not same(stop)), None)
-        ends.append(side * np.inf if outer is None else edge(same, score, outer, [*noted(trace, key), *guesses]))
-    if mass((ends[0], ends[1])) < RAREST or ends[1] - ends[0] < 2 * PRECISION / NOISE:
-        raise Rejected("no move could be steered both ways")
-    return ends[0], ends[1]
 
 
 def is_boxed(probe: Probe, x: Floats, found: Sequence[Path], rng: np.random.Generator, count: int) -> bool:

@@ -49,8 +49,8 @@ def _can_refuse(way: Way, box: Box) -> bool:
     key, (low, high) = list(box.items())[-1]
     if np.isinf(low) == np.isinf(high):
         return False
-    beyond = (high + 1e-3, way.roles.reach) if np.isinf(low) else (low - 1e-3, -way.roles.reach)
-    return not any(way.probe.moves(way.probe.run(way.probe.x, way.tape.set([key], [score]))) for score in beyond)
+    beyond = (high + 1e-3, way.far) if np.isinf(low) else (low - 1e-3, -way.far)
+    return not any(way.probe.moves(way.run_with([key], [score])) for score in beyond)
 
 
 def _is_one_step(attempt: Attempt, way: Way) -> bool:
@@ -68,8 +68,8 @@ def _is_one_step(attempt: Attempt, way: Way) -> bool:
             if sites.index(gate) != len(sites) - 1:
                 return False
             # A sure move passes even a closed accept step. It was a refusal only if an open one gives something else.
-            accepted = probe.run(probe.x, tape.fill({gate: roles.open_end(gate)}))
-            if probe.moves(trace) and accepted.outcome != trace.outcome:
+            accepting = tape.fill({gate: roles.open_end(gate)})
+            if probe.moves(trace) and probe.run(probe.x, accepting).outcome != trace.outcome:
                 return False
     return True
 

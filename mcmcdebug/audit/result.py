@@ -34,7 +34,7 @@ class Audit:
     wide
         Whether so many states were tried that a rare branch would have been met.
     verdict_is_in
-        Whether another update has been proved wrong. The search for rare faults can then wait until that is mended.
+        Whether another update or the model has been proved wrong. The search for rare faults can then wait.
     compiled
         Whether the Python of a numba function was run in its place.
     size

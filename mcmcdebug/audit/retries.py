@@ -23,7 +23,7 @@ def has_retried(roles: Roles, trace: Trace) -> bool:
 
 
 def _draws_more(way: Way, t: np.ndarray) -> bool:
-    trace = way.probe.run(way.probe.x, way.tape.set(way.keys, t))
+    trace = way.run_with(way.keys, t)
     return len(way.roles.values(trace)) > len(way.roles.values(way.trace))
 
 
@@ -56,8 +56,8 @@ def _retries_when_refused(way: Way) -> bool:
     if not way.keys or way.roles.is_value(last := way.trace.draws[-1]):
         return False
     key = last.keys[-1]
-    closed = way.tape.set([key], [-np.sign(way.tape.at([key])[0]) * way.roles.reach])
-    return len(way.roles.values(way.probe.run(way.probe.x, closed))) > len(way.roles.values(way.trace))
+    closed = way.run_with([key], [-np.sign(way.tape.at([key])[0]) * way.far])
+    return len(way.roles.values(closed)) > len(way.roles.values(way.trace))
 
 
 def forgets(attempt: Attempt, forth: Way) -> bool:

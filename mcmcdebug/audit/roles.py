@@ -109,8 +109,12 @@ def require_repeatable(probe: Probe, tapes: Iterable[Tape]) -> None:
     """See that a tape always gives the same result."""
     for tape in tapes:
         with suppress(Unmeasurable):
-            if probe.run(probe.x, tape).outcome != probe.run(probe.x, tape, watch=True).outcome:
-                raise Unauditable("some of its draws cannot be steered (compiled code?); draw from `rng`")
+            _require_same_again(probe, tape, probe.run(probe.x, tape))
+
+
+def _require_same_again(probe: Probe, tape: Tape, trace: Trace) -> None:
+    if probe.run(probe.x, tape, watch=True).outcome != trace.outcome:
+        raise Unauditable("some of its draws cannot be steered (compiled code?); draw from `rng`")
 
 
 def _require_steered(probe: Probe, looks: Sequence[Look]) -> None:
@@ -121,7 +125,8 @@ def _require_steered(probe: Probe, looks: Sequence[Look]) -> None:
         raise Unauditable("it seeds a library's own generator from `rng`, whose draws cannot be steered")
     if sum(draw.size for draw in looks[0][1].draws) > MOST_ENTRIES:
         raise Unauditable(f"it draws over {MOST_ENTRIES:,} numbers; check it on less data")
-    require_repeatable(probe, [max(looks, key=lambda look: probe.moves(look[1]))[0]])
+    with suppress(Unmeasurable):
+        _require_same_again(probe, *max(looks, key=lambda look: probe.moves(look[1])))
 
 
 def _plain(probe: Probe, trace: Trace) -> bool:

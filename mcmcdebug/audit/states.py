@@ -2,22 +2,23 @@
 
 import numpy as np
 
-from mcmcdebug.core.values import Case, Floats, Params, flatten
+from mcmcdebug.core.values import Case, Floats, flatten
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.prior_sample import PriorSample
+from mcmcdebug.structure.sampler import require_structure
 
 ORDINARY = 3
 # Data of more numbers than this are too slow to search for extremes, and so many that no case stands out.
 MOST_NUMBERS = 20_000
 
 
-def in_order(context: Context, prior: PriorSample, other_states: list[Params]) -> list[Case]:
+def in_order(context: Context, prior: PriorSample) -> list[Case]:
     """Return the cases to audit. Where only one state was given, the sampler's own walk has found more."""
     if not context.user.simulated:
         distinct = list({flatten(case.params).tobytes(): case for case in prior.finite_cases}.values())
         if len(distinct) > 1:
             return distinct
-        return [Case(params, distinct[0].data) for params in other_states]
+        return [Case(params, distinct[0].data) for params in require_structure(context).dependence.other_states]
     cases = list(prior.finite_cases)
     if len(cases) <= ORDINARY or prior.numbers > MOST_NUMBERS:
         return cases
@@ -30,5 +31,5 @@ def in_order(context: Context, prior: PriorSample, other_states: list[Params]) -
 
 def _features(case: Case) -> Floats:
     """The least, the greatest, the total and the number of distinct values, of each variable and of the data."""
-    parts = [np.nan_to_num(flatten(value)) for value in (*case.params.values(), case.data)]
-    return np.ravel([(p.min(), p.max(), p.sum(), len(np.unique(p))) if p.size else (0, 0, 0, 0) for p in parts])
+    parts = [np.sort(np.nan_to_num(flatten(value))) for value in (*case.params.values(), case.data)]
+    return np.ravel([(p[0], p[-1], p.sum(), np.count_nonzero(p[1:] != p[:-1])) if p.size else (0,) * 4 for p in parts])

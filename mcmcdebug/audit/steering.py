@@ -1,15 +1,18 @@
 """Put one group on a tape, at any state."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mcmcdebug.audit import margins
 from mcmcdebug.audit.probe import Missed, Probe, Refuted, Rejected, Unauditable, Unmeasurable
 from mcmcdebug.audit.roles import Roles
 from mcmcdebug.audit.rule import Attempt, Rule
+from mcmcdebug.audit.rules import steps
+from mcmcdebug.audit.rules.matrix import SLIGHT
 from mcmcdebug.audit.rules.registry import RULES
 from mcmcdebug.audit.trial import Trial
 from mcmcdebug.core.values import Case
@@ -69,12 +72,12 @@ class Steering:
 
         The rule that last settled a path through the same sites is asked first.
         """
-        if not attempt.trace.draws and not attempt.probe.moves(attempt.trace):
+        if _is_sure_to_stay(attempt):
             raise Rejected("it does not move from the states that were tried")
         path = attempt.probe.depth, frozenset(draw.site for draw in attempt.trace.draws)
         doubts: list[Trial] = []
         reasons: list[Unmeasurable] = []
-        for rule in sorted(RULES, key=lambda rule: rule is not self._suited.get(path)):
+        for rule in self._rules_for(path):
             try:
                 result = self._ask(rule, attempt, path)
             except Unmeasurable as reason:
@@ -82,15 +85,22 @@ class Steering:
                     raise
                 reasons.append(reason)
                 continue
-            if result is None and rule is self._suited.get(path) and path in self._stepwise:
-                raise Rejected("the step that was tried is all but sure to stay where it is")
             if result and result.decisive:
                 return result
             if result and not self.is_void(result):
                 doubts.append(result)
         if doubts:
             return doubts[0]
+        if not reasons and path in self._stepwise:
+            raise Rejected("the step that was tried is all but sure to stay where it is")
         raise reasons[0] if reasons else (Unmeasurable if self._passing[path] else Unauditable)(NO_RULE)
+
+    def _rules_for(self, path: Hashable) -> Iterator[Rule]:
+        """A call that is known to make many steps may need another cut at this state, but fits no rule as a whole."""
+        suited = self._suited.get(path)
+        for rule in sorted(RULES, key=lambda rule: rule is not suited):
+            if rule is suited or rule in steps.RULES or path not in self._stepwise:
+                yield rule
 
     def is_void(self, trial: Trial) -> bool:
         """Tell whether a trial came from a rule that has since proved to be the wrong one for its path.
@@ -128,3 +138,9 @@ class Steering:
             if result.stepwise:
                 self._stepwise.add(path)
         return replace(result, reading=(path, rule))
+
+
+def _is_sure_to_stay(attempt: Attempt) -> bool:
+    """Tell whether a call has nothing to measure at this state. The rules would take it that they do not fit."""
+    sure = (not attempt.roles.is_value(d) and margins.chance_of_another(d) < SLIGHT for d in attempt.trace.draws)
+    return all(sure) and not attempt.probe.moves(attempt.trace)

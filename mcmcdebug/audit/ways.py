@@ -1,6 +1,6 @@
 """The ways in which one step can go from one state to another, and the density and chance of each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from mcmcdebug.audit import calculus, paths
-from mcmcdebug.audit.paths import Box, Explorer
-from mcmcdebug.audit.probe import Indices, Probe, Rejected, Trace, Unmeasurable, changed
+from mcmcdebug.audit.paths import Box, Explorer, Interval
+from mcmcdebug.audit.probe import NOISE, Indices, Probe, Rejected, Trace, Unmeasurable, changed
 from mcmcdebug.audit.roles import Roles
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Key
@@ -55,17 +55,30 @@ class Way:
     def at(self, t: Floats) -> "Way":
         """Return the way that other scores take, along the same path."""
         if t.tobytes() not in self._beside:
-            tape = self.tape.set(self.keys, t)
-            self._beside[t.tobytes()] = Way(self.probe, self.roles, tape, self.rerun(self.probe.x, tape), self.keys)
+            trace = self._along(self.probe.x, self.run_with(self.keys, t))
+            self._beside[t.tobytes()] = Way(self.probe, self.roles, self.tape.set(self.keys, t), trace, self.keys)
         return self._beside[t.tobytes()]
 
     @cached_property
     def _beside(self) -> dict[bytes, "Way"]:
         return {self.t.tobytes(): self}
 
+    def run_with(self, keys: Sequence[Key], scores: Iterable[float]) -> Trace:
+        """Return the run with some entries changed, whatever path it takes. Several questions need the same runs."""
+        change = tuple(keys), tuple(scores)
+        if change not in self._runs:
+            self._runs[change] = self.probe.run(self.probe.x, self.tape.set(*change))
+        return self._runs[change]
+
+    @cached_property
+    def _runs(self) -> dict[Hashable, Trace]:
+        return {}
+
     def rerun(self, x: Floats, tape: Tape) -> Trace:
         """Run again. It must draw the same values, and move."""
-        trace = self.probe.run(x, tape)
+        return self._along(x, self.probe.run(x, tape))
+
+    def _along(self, x: Floats, trace: Trace) -> Trace:
         alike = trace.y.shape == self.trace.y.shape and self.roles.values(trace) == self.roles.values(self.trace)
         if not alike or not changed(x, trace.y).size:
             raise Rejected("no move could be steered both ways")
@@ -110,11 +123,34 @@ class Way:
     def box(self, log_guess: float = 0.0) -> Box:
         """Measure each switch's interval. `log_guess` is the log of what the last one's chance should be."""
         score = float(ndtri_exp(min(log_guess, -1e-15)))
-        switches = self.roles.switches(self.trace)
-        return {
-            key: paths.extent(self.probe, self.tape, self.trace, key, self.roles.reach, [score, -score])
-            for key in switches
-        }
+        return {key: self.extent(key, [score, -score]) for key in self.roles.switches(self.trace)}
+
+    def extent(self, key: Key, guesses: Sequence[float] = ()) -> Interval:
+        """Measure the interval of one switch over which the run goes as it does, all else held."""
+        score, trace = float(self.tape.at([key])[0]), self.trace
+        if intervals := paths.listed(trace, key):
+            draw = trace.draw_of(key)
+            if np.min(draw.law.log_density(draw.value, *draw.arguments)) < np.log(paths.RAREST):
+                raise Rejected("no move could be steered both ways")
+            return min(intervals, key=lambda interval: max(interval[0] - score, score - interval[1]))
+
+        def same(other: float) -> bool:
+            again = self.run_with([key], [other])
+            return again.outcome[1] == trace.outcome[1] and not changed(trace.y, again.y).size
+
+        ends, hints = [], [*paths.noted(trace, key), *guesses]
+        for side in (-1.0, 1.0):
+            stops = (stop for stop in (side * self.far, 0.0) if side * (stop - score) > 0)
+            outer = next((stop for stop in stops if not same(stop)), None)
+            ends.append(side * np.inf if outer is None else paths.edge(same, score, outer, hints))
+        if paths.mass((ends[0], ends[1])) < paths.RAREST or ends[1] - ends[0] < 2 * paths.PRECISION / NOISE:
+            raise Rejected("no move could be steered both ways")
+        return ends[0], ends[1]
+
+    @property
+    def far(self) -> float:
+        """The score beyond which a switch has no chance to speak of."""
+        return min(self.roles.reach, paths.GRID[-1])
 
     def log_auxiliary(self) -> float:
         """Return the log density of the auxiliary values. Those of a vector law keep their scores, and so cancel."""

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 FAULT_CHECKS = (
     "contract",
-    "audit",
     "density",
+    "audit",
     "draws",
     "invariance",
     "movement",

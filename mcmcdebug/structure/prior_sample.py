@@ -97,7 +97,7 @@ class Variable:
         return values if self.floor is None else np.log(np.maximum(values, 0) + self.floor)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PriorSample(Inference):
     """Draws from ``simulate`` at one data size (None for the usual one)."""
 

@@ -39,6 +39,12 @@ class Noted(float):
             return getattr(_NotedScalar(self, self.note), _REFLECTED[ufunc])(plain[0])
         return result
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.searchsorted and len(args) > 1 and args[1] is self:
+            self._compared(np.asarray(args[0]))
+        others = [kind for kind in types if not issubclass(kind, Noted)]
+        return np.empty(0).__array_function__(function, others, args, options)
+
     def _compared(self, other: Any) -> None:
         if isinstance(other, _NUMBERS):
             self.note(float(other))

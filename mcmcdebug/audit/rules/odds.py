@@ -11,6 +11,7 @@ from mcmcdebug.audit.probe import Missed, Rejected, Unmeasurable, changed
 from mcmcdebug.audit.rule import Attempt, Rule
 from mcmcdebug.audit.rules import matrix
 from mcmcdebug.audit.trial import Move, Trial
+from mcmcdebug.audit.ways import Way
 from mcmcdebug.core.values import Floats
 
 # With more switches than this, paths are sampled and not listed.
@@ -98,7 +99,8 @@ def _along_paths(attempt: Attempt) -> Trial | None:
         if roles.values(trace) or any(changed(trace.y, probe.result(state, tape)).size for state in [*states, trace.y]):
             return None
         states.append(trace.y)
-        log_q.append(sum(np.log(paths.mass(paths.extent(probe, tape, trace, key, roles.reach))) for key in trace.keys))
+        extents = (Way(probe, roles, tape, trace, []).extent(key) for key in trace.keys)
+        log_q.append(sum(np.log(paths.mass(extent)) for extent in extents))
     others = [index for index in (1, 2) if changed(states[0], states[index]).size]
     if not others:
         raise Rejected("it does not move from the states that were tried")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mcmcdebug.audit import marking
-from mcmcdebug.audit.auditor import audit, suspicious
+from mcmcdebug.audit.auditor import audit, first_suspect
 from mcmcdebug.audit.ergodicity import ergodicity
 from mcmcdebug.audit.keys import with_reused_key
 from mcmcdebug.audit.mistakes import explain
@@ -21,6 +21,7 @@ from mcmcdebug.execution.context import Context
 from mcmcdebug.montecarlo.statistics import choose_statistics
 from mcmcdebug.structure.prior_sample import small_samples
 from mcmcdebug.structure.sampler import SamplerStructure, require_structure
+from mcmcdebug.structure.simulated_density.comparison import compare
 
 # Bisection and finite differences cannot vouch for more digits than this.
 FINEST = 1e-6
@@ -34,16 +35,24 @@ def run(context: Context) -> Iterator[Record]:
     if is_timed:  # so that a slow one starves no other
         groups.sort(key=lambda group: sum(map(context.user.guard.pace, group.members)))
     if len(groups) > 1 and (context.settings.fail_fast or not is_timed):  # a glance at each shows where to begin
-        first = next((group for group in groups if suspicious(context, group)), None)
+        first = first_suspect(context, groups)
         groups.sort(key=lambda group: group is not first)
-    sound = True
+    sound, model_differs = True, _model_differs_throughout(context, structure)
     for group in groups:
         context.progress.working_on(f"audit of {group.name}")
-        result = replace(audit(context, group, wide=sound), verdict_is_in=not sound)
+        is_open = sound and not model_differs
+        result = replace(audit(context, group, wide=is_open), verdict_is_in=not is_open)
         sound &= result.agrees is not False
         yield from _records(context, structure, result)
     if sound and (context.settings.updates is None or "sampler" in context.settings.updates):
         yield from ergodicity(context, structure)
+
+
+def _model_differs_throughout(context: Context, structure: SamplerStructure) -> bool:
+    """Tell whether ``log_joint`` and ``simulate`` differ at most states. Few trials then show who sides with which."""
+    outcomes = filter(None, (context.known(compare, name) for name in structure.prior.variables))
+    shares = [np.mean([pair.differs for pair in outcome.pairs]) for outcome in outcomes if outcome.agrees is False]
+    return bool(min(shares, default=0.0) > 0.5)
 
 
 def _records(context: Context, structure: SamplerStructure, result: Audit) -> Iterator[Record]:

@@ -1,0 +1,43 @@
+"""How near a switch came to going another way, read off its odds or the thresholds that it met.
+
+Thresholds are only hints. So this chooses where to measure, and settles nothing.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from mcmcdebug.tape.draw import Draw
+from mcmcdebug.tape.tape import Tape
+
+# A score this far out is on the same side of any threshold that can be measured.
+FARTHEST = 8.0
+
+
+def chance_of_another(draw: Draw) -> float:
+    """Return the chance that a switch misses its likeliest outcome, or 1 if that cannot be read."""
+    if (cuts := _cuts(draw)) is None:
+        return 1.0
+    return 1 - float(np.diff(ndtr([-np.inf, *cuts, np.inf])).max())
+
+
+def firmed(tape: Tape, draws: Iterable[Draw]) -> Tape:
+    """Return a tape on which some switches go as they did, each as far from its thresholds as it can be."""
+    scores = {}
+    for draw in draws:
+        if cuts := _cuts(draw):
+            [score] = tape.at(draw.keys)
+            low = max((cut for cut in cuts if cut <= score), default=-np.inf)
+            high = min((cut for cut in cuts if cut > score), default=np.inf)
+            scores[draw.keys[0]] = np.clip((low + high) / 2, -FARTHEST, FARTHEST)
+    return tape.set(scores, np.nan_to_num(list(scores.values())))
+
+
+def _cuts(draw: Draw) -> list[float] | None:
+    """Return the scores at which the outcome of a single draw changes. One that lies off the support is infinite."""
+    if draw.size != 1:
+        return None
+    if (odds := draw.odds(0)) is not None:
+        return list(ndtri(np.clip(np.cumsum(odds[:-1]), 0, 1)))
+    return sorted(np.inf if np.isnan(score) else score for score in map(draw.score_of, draw.thresholds)) or None
