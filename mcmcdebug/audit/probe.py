@@ -200,4 +200,4 @@ def changed(x: Floats, y: Floats) -> Indices:
     """Return the coordinates that differ by more than rounding. If the sizes differ, all of `y`'s do."""
     if x.shape != y.shape:
         return np.arange(max(len(y), 1))
-    return ((x != y) & ~(abs(y - x) < STILL * abs(x))).nonzero()[0]
+    return np.flatnonzero((x != y) & ~(np.abs(y - x) < STILL * np.abs(x)))

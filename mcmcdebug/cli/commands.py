@@ -1,5 +1,6 @@
 """What each command does. Each imports what it needs, so that none pays for another."""
 
+import gc
 import math
 import os
 import shlex
@@ -130,6 +131,8 @@ def _names_in(options: Namespace) -> Iterator["discovery.Namespace"]:
     from mcmcdebug.cli import discovery, loading
 
     stderr = sys.stderr
+    if options.journal:  # the process is ours, and the collector need never walk our libraries again, even at exit
+        gc.freeze()
     with loading.imported(options.file) as names:
         if options.journal:
             options.journal.save(None)  # from here on, a death is not the import's

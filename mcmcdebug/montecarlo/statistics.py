@@ -59,12 +59,12 @@ class Direction:
     step: Floats
     multiply: bool
 
-    def apply(self, params: Params, sign: int) -> Params:
-        """Take the step forwards or backwards."""
-        old = params[self.name]
-        values = np.asarray(old, dtype=float).ravel()
-        new = values * np.exp(sign * self.step) if self.multiply else values + sign * self.step
-        return params | {self.name: with_values(old, new)}
+    def apply(self, states: Sequence[Case], sign: int) -> Iterator[Case]:
+        """Take the step forwards or backwards from each state."""
+        values = np.array([np.asarray(params[self.name], dtype=float).ravel() for params, _ in states])
+        moved = values * np.exp(sign * self.step) if self.multiply else values + sign * self.step
+        for (params, data), new in zip(states, moved, strict=True):
+            yield Case(params | {self.name: with_values(params[self.name], new)}, data)
 
 
 @dataclass(frozen=True)
@@ -186,10 +186,7 @@ def _scaled(user: UserCode, prior: PriorSample, draft: Statistics) -> Statistics
 
 def _scores(user: UserCode, states: Sequence[Case], here: Floats, direction: Direction) -> Floats:
     """Slope over the root of curvature. For a normal conditional this is minus the z score, whatever its scale."""
-    up, down = (
-        np.array([user.log_joint_or_nan(direction.apply(params, sign), data) for params, data in states])
-        for sign in (1, -1)
-    )
+    up, down = (np.array([user.log_joint_or_nan(*case) for case in direction.apply(states, s)]) for s in (1, -1))
     # The prior's own curvature keeps the ratio finite where the density is locally straight.
     return np.asarray((up - down) / 2 / np.sqrt(np.abs(2 * here - up - down) + SCORE_STEP**2))
 
