@@ -181,6 +181,8 @@ def test_two_calls_on_one_line_are_two_sites_however_often_it_runs():
         lambda u: np.float64(2) + np.log(u) < 2 + np.log(0.3),
         lambda u: np.float64(1) - u > 0.7,
         lambda u: np.float64(0.6) > np.float64(2) * u,
+        lambda u: np.searchsorted([0.3], u),
+        lambda u: np.searchsorted(np.array([0.6]), u * np.float64(2), side="right"),
     ],
 )
 def test_a_uniform_notes_its_threshold_and_compares_as_it_would_have(compare):
@@ -190,6 +192,18 @@ def test_a_uniform_notes_its_threshold_and_compares_as_it_would_have(compare):
     [draw] = generator.recorder.draws
     assert draw.thresholds == pytest.approx([0.3])
     assert (result, type(result)) == (compare(float(draw.value)), type(compare(float(draw.value))))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [np.sum, np.shape, np.atleast_1d, lambda u: np.stack([u, u]), lambda u: np.where(True, u, np.zeros(2)), np.copy],
+)
+def test_a_noted_uniform_gives_numpy_functions_what_a_float_would(use):
+    generator = steered(Tape(0))
+    generator.recorder.noting.add(0)
+    u = generator.random()
+    assert type(u) is not float
+    np.testing.assert_array_equal(use(u), use(float(u)), strict=True)
 
 
 def test_only_the_values_whose_scores_changed_are_worked_out_again():
