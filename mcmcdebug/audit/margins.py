@@ -1,9 +1,9 @@
 """How near a switch came to going another way, read off its odds or the thresholds that it met.
 
-Thresholds are only hints. So this chooses where to measure, and settles nothing.
+Thresholds are only hints. So they choose what to run, and a run decides.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.tape import Tape
 
-# A score this far out is on the same side of any threshold that can be measured.
+# A score this far out is beyond any threshold that can be measured.
 FARTHEST = 8.0
 
 
@@ -24,14 +24,28 @@ def chance_of_another(draw: Draw) -> float:
 
 def firmed(tape: Tape, draws: Iterable[Draw]) -> Tape:
     """Return a tape on which some switches go as they did, each as far from its thresholds as it can be."""
+    return _placed(tape, draws, lambda low, high: (low + high) / 2)
+
+
+def shifted(tape: Tape, draws: Iterable[Draw], share: float) -> Tape:
+    """Return a tape on which some switches go as they did, each this share of the way through its outcome's chance."""
+    return _placed(tape, draws, lambda low, high: through(low, high, share))
+
+
+def through(low: float, high: float, share: float) -> float:
+    """Return the score that has this share of an interval's chance below it."""
+    return float(np.clip(ndtri((1 - share) * ndtr(low) + share * ndtr(high)), low, high))
+
+
+def _placed(tape: Tape, draws: Iterable[Draw], between: Callable[[float, float], float]) -> Tape:
     scores = {}
     for draw in draws:
-        if cuts := _cuts(draw):
-            [score] = tape.at(draw.keys)
-            low = max((cut for cut in cuts if cut <= score), default=-np.inf)
-            high = min((cut for cut in cuts if cut > score), default=np.inf)
-            scores[draw.keys[0]] = np.clip((low + high) / 2, -FARTHEST, FARTHEST)
-    return tape.set(scores, np.nan_to_num(list(scores.values())))
+        [score], cuts = tape.at([key := (draw.site, draw.start)]), _cuts(draw) or ()
+        low = max((cut for cut in cuts if cut <= score), default=-np.inf)
+        high = min((cut for cut in cuts if cut > score), default=np.inf)
+        if np.isfinite([low, high]).any():
+            scores[key] = np.clip(between(low, high), -FARTHEST, FARTHEST)
+    return tape.set(scores, scores.values())
 
 
 def _cuts(draw: Draw) -> list[float] | None:

@@ -1,7 +1,7 @@
 """What every rule of the audit provides. Each is listed in `rules.registry`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +47,11 @@ class Attempt:
     def fresh_tape(self, spread: float = 1.0) -> Tape:
         """Return another ordinary tape."""
         return Tape(int(self.rng.integers(2**31)), spread)
+
+    def again(self) -> "Attempt":
+        """Return the same attempt, run on another ordinary tape."""
+        tape = self.fresh_tape()
+        return replace(self, tape=tape, trace=self.probe.run(self.probe.x, tape))
 
 
 @dataclass(frozen=True, kw_only=True)

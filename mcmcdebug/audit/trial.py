@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from mcmcdebug.audit.account import equal
 from mcmcdebug.audit.probe import Indices, Probe
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Draw
@@ -101,6 +104,11 @@ class Trial:
     def failed(self) -> bool:
         """Whether that is more than numerical error."""
         return not self.harmless and not self.error <= self.probe.tolerance
+
+    def errs_as(self, other: "Trial") -> bool:
+        """Tell whether two trials show the same error in each move. The largest alone may agree by symmetry."""
+        ours, theirs = (np.array([move.error for move in trial.moves]) for trial in (self, other))
+        return ours.shape == theirs.shape and equal(ours, theirs, other.error)
 
     @property
     def decisive(self) -> bool:

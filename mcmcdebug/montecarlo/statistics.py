@@ -61,7 +61,7 @@ class Direction:
 
     def apply(self, states: Sequence[Case], sign: int) -> Iterator[Case]:
         """Take the step forwards or backwards from each state."""
-        values = np.array([np.asarray(params[self.name], dtype=float).ravel() for params, _ in states])
+        values = np.reshape([np.asarray(p[self.name], dtype=float).ravel() for p, _ in states], (-1, self.step.size))
         moved = values * np.exp(sign * self.step) if self.multiply else values + sign * self.step
         for (params, data), new in zip(states, moved, strict=True):
             yield Case(params | {self.name: with_values(params[self.name], new)}, data)

@@ -94,7 +94,8 @@ def _out_of_reach(name: str) -> Untestable:
 def _observe(context: Context, update: Update, prior: PriorSample, seen: UpdateTraits) -> None:
     acted, varied, reseeds, advances = 0, False, True, False
     for index, case in enumerate(prior.finite_cases[:CASES]):
-        first, again = (_call(context, update, case, index, 0) for _ in range(2))
+        first = _call(context, update, case, index, 0)
+        again = _call(context, update, case, index, 0) if index else _profiled_call(context, update, case, seen)
         seen.reproducible &= not moved(first.params, again.params)
         acted += bool(moved(case.params, first.params) | moved(case.params, again.params))
         if reseeds or not varied:
@@ -109,7 +110,13 @@ def _observe(context: Context, update: Update, prior: PriorSample, seen: UpdateT
     # An object may hold a generator of its own, which is advanced out of our sight.
     if varied and seen.reproducible and not advances and context.user.load is None:
         seen.reuses = _reuses_numbers(context, update, prior)
-    seen.calls_log_joint = calls_log_joint(context, lambda: _call(context, update, prior.finite_cases[0], 0, 0))
+
+
+def _profiled_call(context: Context, update: Update, case: Case, seen: UpdateTraits) -> _Call:
+    """Make the first call again, and note whether it runs ``log_joint``."""
+    calls: list[_Call] = []
+    seen.calls_log_joint = calls_log_joint(context, lambda: calls.append(_call(context, update, case, 0, 0)))
+    return calls[0]
 
 
 def _call(context: Context, update: Update, case: Case, *seed: int) -> _Call:

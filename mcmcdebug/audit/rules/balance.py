@@ -62,9 +62,9 @@ def trial(attempt: Attempt) -> Trial | None:
 def _one_move(attempt: Attempt) -> Trial:
     reason: Unmeasurable = Rejected("no move could be steered both ways")
     failures = 0
-    for spread in SPREADS:
+    for index, spread in enumerate(SPREADS):
         try:
-            return _judge(attempt, best_pair(proposal(attempt, spread)))
+            return _judge(attempt, best_pair(proposal(attempt.again() if index else attempt, spread)))
         except Rejected:
             continue
         except Unmeasurable as missing:
@@ -75,9 +75,8 @@ def _one_move(attempt: Attempt) -> Trial:
 
 
 def proposal(attempt: Attempt, spread: float) -> Way:
-    """Find a way that moves, with its choices made by chance."""
-    probe, roles, tape = attempt.probe, attempt.roles, attempt.fresh_tape()
-    trace = probe.run(probe.x, tape)
+    """Find a way that moves, with the choices that the attempt's own run made."""
+    probe, roles, tape, trace = attempt.probe, attempt.roles, attempt.tape, attempt.trace
     if keys := roles.values(trace):
         # No proposal is so small that its error could not show.
         t = tape.at(keys)

@@ -27,7 +27,7 @@ def trial(attempt: Attempt) -> Trial | None:
         return None
     for spread in (0.6, 0.2, 0.05):
         with suppress(Unmeasurable):
-            forth = balance.proposal(attempt, spread)
+            forth = balance.proposal(attempt.again(), spread)
             plain = forth.keys and not forth.auxiliary and forth.trace.resized is None
             if plain and abs(gain := attempt.probe.gain(attempt.probe.x, forth.trace.y)) < MODEST:
                 return _without_way_back(attempt, forth, gain)

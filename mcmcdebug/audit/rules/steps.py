@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from mcmcdebug.audit import collapsing, cuts, mistakes, plots, silencing, unseen_moves
-from mcmcdebug.audit.account import equal
+from mcmcdebug.audit import collapsing, cuts, leftovers, mistakes, plots, silencing, unseen_moves
 from mcmcdebug.audit.parts import Elements, Part
 from mcmcdebug.audit.probe import Missed, Rejected, Unauditable, Unmeasurable, changed
 from mcmcdebug.audit.roles import MODERATE
@@ -45,8 +44,8 @@ def _cut_and_audit(attempt: Attempt, cutter: Cutter) -> Trial | None:
     for part in cutter(attempt):
         audit = partial(_audit_part, attempt, cutter, int(attempt.rng.integers(2**31)))
         if (result := audit(part)).failed:
-            doubt = result.doubt or _doubt(attempt, part, result) or _order_doubt(attempt, part, result, audit)
-            return replace(result, stepwise=True, doubt=doubt or unseen_moves.doubt(attempt, part, result, audit))
+            doubts = (excuse(attempt, part, result, audit) for excuse in EXCUSES)
+            return replace(result, stepwise=True, doubt=result.doubt or next(filter(None, doubts), None))
         results.append(result)
     if not results and (cutter, attempt.probe.depth) in steering.worked:
         return None
@@ -90,7 +89,7 @@ def _order_doubt(attempt: Attempt, part: Part, result: Trial, audit: Callable[[P
         other = _followed(attempt, part, side)
         try:
             if may_be_early:
-                is_alike = _reads_alike(attempt, part, other) or equal(audit(other).error, result.error)
+                is_alike = _reads_alike(attempt, part, other) or audit(other).errs_as(result)
             else:
                 is_alike = _moves_alike(attempt, part, side, result)
             if not is_alike:
@@ -120,8 +119,8 @@ def _reads_alike(attempt: Attempt, part: Part, other: Part) -> bool:
     return is_read and a.outcome == b.outcome and not collapsing.arguments_differ(a, b)
 
 
-def _doubt(attempt: Attempt, part: Part, result: Trial) -> str | None:
-    """Say why a step of a right call could fail alone."""
+def _cut_doubt(attempt: Attempt, part: Part, result: Trial, _: Callable[[Part], Trial]) -> str | None:
+    """Say why the state may not be all that passes between this step and the others."""
     around = part.around
     if around.quiet:
         seen = (silencing.is_composed(attempt, part, later=later) for later in (True, False) * COMPOSING_TAPES)
@@ -153,5 +152,7 @@ def _rule(cutter: Cutter) -> Rule:
     return Rule(name="step by step", trial=partial(_trial, cutter), explain=mistakes.of_ratio, plots=plots.densities)
 
 
+# Each says why a step of a right call could fail alone. An error is a proof only if none has anything to say.
+EXCUSES = (_cut_doubt, _order_doubt, unseen_moves.doubt, leftovers.doubt)
 # With the other steps silent an error is easier to prove, but only live ones show what they leave behind.
 RULES = tuple(map(_rule, (silencing.by_accept_step, cuts.by_owner, cuts.by_element)))

@@ -1,0 +1,62 @@
+"""The audit spends its calls where a verdict needs them. They are counted, and not timed."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mcmcdebug as md
+from tests.specimens import specimen
+from tests.specimens.tricky import TRICKY
+
+EXACT = "contract,density,audit"
+
+
+def trials(report, update):
+    [entry] = [e for check in report.checks if check.name == "audit" for e in check.entries if e.subject == update]
+    return int(re.search(r"in (\d+) trials", entry.text)[1])
+
+
+def test_few_trials_break_the_tie_when_the_two_descriptions_differ_at_most_states():
+    report = md.check(*specimen("normal.simulator_variance_for_sd"), only=EXACT)
+    assert [finding.culprit for finding in report.findings] == ["simulate"]
+    assert trials(report, "update_mu") < 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_a_log_joint_that_is_wrong_for_some_data_is_not_taken_for_a_wrong_simulate(seed):
+    def simulate(rng):
+        x = rng.normal()
+        return {"x": x}, rng.normal(x)
+
+    def log_joint(params, y):
+        return -0.5 * params["x"] ** 2 - 0.5 * (y - params["x"]) ** 2 * (3 if 0.2 < y < 1.2 else 1)
+
+    def draw(params, y, rng):
+        return {"x": rng.normal(y / 2, np.sqrt(0.5))}
+
+    [fault] = md.check(md.Model(simulate, log_joint), md.Sampler([draw]), only=EXACT, rng=seed).findings
+    assert fault.culprit == "log_joint"
+
+
+def test_a_right_update_is_not_audited_at_length_before_one_that_is_wrong_from_its_second_state():
+    model, sampler = specimen("normal")
+    right, other = sampler.updates
+    totals = [None]
+
+    def late(params, y, rng):
+        totals.append(y.sum())
+        return {"var": other.fn(params, y, rng)["var"] * (1 if y.sum() == totals[1] else 2)}
+
+    report = md.check(model, md.Sampler([right, late]), only="audit")
+    assert [finding.culprit for finding in report.findings] == ["late"]
+    assert trials(report, right.name) < 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ising", "mostly_sure_labels"])
+def test_a_sweep_of_labels_is_audited_though_some_states_leave_no_label_in_doubt(name):
+    for seed in range(8):
+        case = TRICKY[name].build() if name in TRICKY else specimen(name)
+        assert md.check(*case, only="audit", effort="quick", rng=seed).checks[0].entries[0].status == "passed"
