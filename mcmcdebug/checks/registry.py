@@ -1,4 +1,4 @@
-"""The checks, in the order that they run. Each is a module with a `CHECK`, imported when it is first needed."""
+"""The checks, in the order of a report. Each is a module with a `CHECK`, imported when it is first needed."""
 
 from collections.abc import Iterable
 from importlib import import_module
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 FAULT_CHECKS = (
     "contract",
-    "density",
     "audit",
+    "density",
     "draws",
     "invariance",
     "movement",
@@ -42,7 +42,7 @@ def get(name: str) -> "Check":
 def choose(
     only: str | Iterable[str] | None, skip: str | Iterable[str], among: tuple[str, ...] = CHECKS
 ) -> tuple[str, ...]:
-    """Return the chosen checks in the order that they run."""
+    """Return the chosen checks in the order of a report."""
     wanted = among if only is None else words(only)
     unwanted = words(skip)
     require_known((*wanted, *unwanted), among, "check")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from mcmcdebug.checks import registry
 from mcmcdebug.checks.check import Check, Sides
@@ -68,7 +69,7 @@ class Schedule:
 
     def _run_each(self, names: Iterable[str]) -> None:
         begun: dict[str, Iterator[Record]] = {}
-        for check in (self.checks[name] for name in names if name in self.checks):
+        for check in self._in_order(names):
             if self._enough(check):
                 why = "a fault was already found, and the run was told to fail fast"
                 self.session.logs[check.name].ended = "skipped", why
@@ -79,6 +80,11 @@ class Schedule:
                 self._record(check, begun[check.name])
             self._done.append(check)
             self.context.progress.reached(self._weight(self._done) / max(1, self._weight(self.checks.values())))
+
+    def _in_order(self, names: Iterable[str]) -> list[Check]:
+        """Put each chosen check after the one that makes it cheaper."""
+        pairs = ((self.checks[name].cheaper_after, name) for name in names if name in self.checks)
+        return [self.checks[name] for name in dict.fromkeys(chain(*pairs)) if name in self.checks]
 
     def _begin(self, check: Check) -> Iterator[Record]:
         self.context.progress.working_on(check.name)

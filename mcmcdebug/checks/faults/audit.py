@@ -153,6 +153,7 @@ CHECK = Check(
     scope="update",
     compares=Sides.SAMPLER_AND_DENSITY,
     breaks_ties=True,
+    cheaper_after="density",
     exact=True,
     explanation=Explanation(
         "Does each update agree with `log_joint`?",
