@@ -151,7 +151,7 @@ class Part(Probe):
             self._tapes[x.tobytes()] = self._hold(x)
         if (before := self._tapes[x.tobytes()]) is None:
             raise Rejected(UNHELD)
-        y, splice = self._whole_run(x, before, steer)
+        y, splice = self.whole_run(x, before, steer)
         y = y.copy()
         for others in (self.around.held, self.around.later):
             y[others] = x[others]
@@ -160,10 +160,15 @@ class Part(Probe):
     def earlier_draws(self) -> list[Draw]:
         """Return the draws of the steps before this one."""
         if self._earlier is None:
-            self._earlier = self._whole_run(self.x, self.around.before, self.around.before)[1].earlier
+            self._earlier = self.whole_run(self.x, self.around.before, self.around.before)[1].earlier
         return self._earlier
 
-    def _whole_run(self, x: Floats, before: Tape, steer: Steer) -> tuple[Floats, Splice]:
+    def visited(self) -> list[tuple[Floats, Tape]]:
+        """Return each state that the step has been run from, and the tape on which the earlier steps lead there."""
+        return [(np.frombuffer(x), tape) for x, tape in self._tapes.items() if tape]
+
+    def whole_run(self, x: Floats, before: Tape, steer: Steer) -> tuple[Floats, Splice]:
+        """Run the whole call, with these tapes before the window and inside it."""
         start = x.copy()
         start[self.around.held] = self.whole.x[self.around.held]
         splice = Splice(self.window, before, steer, self.around.after)
@@ -176,7 +181,7 @@ class Part(Probe):
             return None
         if not held.size:
             return tape
-        y, splice = self._whole_run(x, tape, tape)
+        y, splice = self.whole_run(x, tape, tape)
         if not changed(x[held], y[held]).size:
             return tape
         keys = [key for draw in splice.earlier if self.roles.is_value(draw) for key in draw.keys]
@@ -187,13 +192,13 @@ class Part(Probe):
     def _firmed(self, x: Floats) -> Tape | None:
         """The odds of earlier switches shift with the state, so one that lay near a threshold is moved off it."""
         tape, held = margins.firmed(self.around.before, self.earlier_draws()), self.around.held
-        return None if changed(x[held], self._whole_run(x, tape, tape)[0][held]).size else tape
+        return None if changed(x[held], self.whole_run(x, tape, tape)[0][held]).size else tape
 
     def _solve(self, x: Floats, keys: Sequence[tuple[int, int]], y: Floats) -> Tape | None:
         tape, held = self.around.before, self.around.held
 
         def miss(t: Floats) -> Floats:
-            return (self._whole_run(x, tape.set(keys, t), tape)[0] - x)[held]
+            return (self.whole_run(x, tape.set(keys, t), tape)[0] - x)[held]
 
         t, gap = tape.at(keys), (y - x)[held]
         for _ in range(NEWTON_STEPS):

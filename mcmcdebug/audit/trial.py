@@ -105,6 +105,11 @@ class Trial:
         """Whether that is more than numerical error."""
         return not self.harmless and not self.error <= self.probe.tolerance
 
+    @property
+    def may_stay(self) -> bool:
+        """Whether the step depends on the value that it replaces, as a direct draw does not."""
+        return self.moves[0].hastings is not None or self.rule.conclusive
+
     def errs_as(self, other: "Trial") -> bool:
         """Tell whether two trials show the same error in each move. The largest alone may agree by symmetry."""
         ours, theirs = (np.array([move.error for move in trial.moves]) for trial in (self, other))

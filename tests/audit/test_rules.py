@@ -124,6 +124,7 @@ def test_a_proposal_is_not_measured_apart_from_its_accept_step(name):
         ("shift_between_two_draws", 1),
         ("surrogate_sweep", 8),
         ("searched_pairs", 2),
+        ("forced_labels_draw_nothing", 2),
         ("leftover_picks_a_part", 1),
         ("leftover_of_an_unread_search", 1),
         ("sign_always_changed", 1),

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from mcmcdebug.audit import collapsing, cuts, leftovers, mistakes, plots, silencing, unseen_moves
+from mcmcdebug.audit import collapsing, cuts, leftovers, mistakes, plots, silencing, slipping, unseen_moves
 from mcmcdebug.audit.parts import Elements, Part
 from mcmcdebug.audit.probe import Missed, Rejected, Unauditable, Unmeasurable, changed
 from mcmcdebug.audit.roles import MODERATE
@@ -44,6 +44,7 @@ def _cut_and_audit(attempt: Attempt, cutter: Cutter) -> Trial | None:
     for part in cutter(attempt):
         audit = partial(_audit_part, attempt, cutter, int(attempt.rng.integers(2**31)))
         if (result := audit(part)).failed:
+            slipping.require_none(attempt, part, result)
             doubts = (excuse(attempt, part, result, audit) for excuse in EXCUSES)
             return replace(result, stepwise=True, doubt=result.doubt or next(filter(None, doubts), None))
         results.append(result)
@@ -129,8 +130,7 @@ def _cut_doubt(attempt: Attempt, part: Part, result: Trial, _: Callable[[Part], 
     values = sum(draw.size for draw in earlier if attempt.roles.is_value(draw))
     if max(values, sum(draw.size for draw in earlier) - values) > len(around.held):
         return "an earlier step draws more than the state shows"
-    stays = result.moves[0].hastings is not None or result.rule.conclusive
-    if around.later.size and (stays or around.spare) and not _is_independent_element(attempt, part, result):
+    if around.later.size and (result.may_stay or around.spare) and not _is_independent_element(attempt, part, result):
         return "it may move something that a later step draws afresh"
     if name := collapsing.integrated_out(attempt, part, result):
         return f"it ignores `{name}`, which is right if it integrates that out"

@@ -117,3 +117,39 @@ def leftover_picks_a_part(search=searched):
 def leftover_of_an_unread_search():
     """The array's own method hides the thresholds."""
     return leftover_picks_a_part(lambda odds, u: odds.cumsum().searchsorted(u * odds.sum()))
+
+
+def pools(sweep):
+    """Nine people, of whom it is known only that someone in each three is ill."""
+
+    def simulate(rng):
+        ill = (rng.random((3, 3)) < 0.4).astype(int)
+        return {"ill": ill} if ill.any(axis=1).all() else simulate(rng)[0], None
+
+    def log_joint(params, _):
+        return params["ill"].sum() * np.log(0.4 / 0.6) if params["ill"].any(axis=1).all() else -np.inf
+
+    return md.Model(simulate, log_joint), md.Sampler([sweep])
+
+
+@tricky()
+def forced_labels_draw_nothing():
+    def sweep(params, _, rng):
+        for pool in params["ill"]:
+            for person in range(3):
+                pool[person] = pool.sum() == pool[person] or rng.random() < 0.4
+
+    return pools(sweep)
+
+
+@tricky()
+def forced_flips_draw_nothing():
+    """A flip that is sure to be accepted, or sure to be refused, takes no uniform."""
+
+    def sweep(params, _, rng):
+        for pool in params["ill"]:
+            for person in range(3):
+                if pool.sum() > 1 if pool[person] else rng.random() < 0.4 / 0.6:
+                    pool[person] ^= 1
+
+    return pools(sweep)
