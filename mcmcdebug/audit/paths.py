@@ -118,13 +118,14 @@ class Explorer:
 
     def paths(self, x: Floats, tape: Tape) -> Iterator[Path]:
         """Yield every path from `x`."""
-        pending: list[Box] = [{}]
+        pending: list[tuple[Box, Trace | None]] = [({}, None)]
         while pending:
-            box = pending.pop()
+            box, earlier = pending.pop()
             # A switch that decides nothing here is left open, for it may decide once the values change.
             deciding = {key: interval for key, interval in box.items() if interval != (-np.inf, np.inf)}
             fixed = tape.set(deciding, map(self._typical, deciding.values()))
-            trace = self._run(x, self.roles.opened(fixed))
+            opened = self.roles.opened(fixed)
+            trace = earlier if earlier and _is_run_of(earlier, opened) else self._run(x, opened)
             free = [key for key in self.roles.switches(trace) if key not in box]
             if not free:
                 yield Path(box, self.roles.opened(fixed), trace)
@@ -132,7 +133,7 @@ class Explorer:
                 raise TooMany
             else:
                 intervals = listed(trace, free[0]) or self._measured(x, fixed, trace, free)
-                pending += [box | {free[0]: interval} for interval in intervals]
+                pending += [(box | {free[0]: interval}, trace) for interval in intervals]
 
     def _typical(self, interval: Interval) -> float:
         """An interval that reaches an end is entered there, where it stays whatever the values."""
@@ -161,6 +162,11 @@ class Explorer:
         if np.array_equal(x, self.probe.x):
             self.roles.learn(self.probe, [(tape, trace)])
         return trace
+
+
+def _is_run_of(trace: Trace, tape: Tape) -> bool:
+    """Tell whether a tape gives each draw of a run the scores that it had, so that the run need not be made again."""
+    return all(np.array_equal(tape(draw), draw.scores) for draw in trace.draws)
 
 
 def is_boxed(probe: Probe, x: Floats, found: Sequence[Path], rng: np.random.Generator, count: int) -> bool:

@@ -108,7 +108,7 @@ def _quiet(attempt: Attempt) -> tuple[Tape, list[int]] | None:
     probe, roles = attempt.probe, attempt.roles
     values = {draw.site for draw in attempt.trace.draws if roles.is_value(draw)}
     picks = {draw.site for draw in attempt.trace.draws if draw.law is INTEGER}
-    for score in (0.0, AWFUL, -AWFUL):
+    for score in (0.0, AWFUL, -AWFUL) if values or picks else (0.0,):
         tape = roles.opened(attempt.fresh_tape(), -1.0).fill(dict.fromkeys(values, score))
         tape = tape.fill({site: float(attempt.rng.standard_normal()) for site in picks})
         with suppress(Unmeasurable):

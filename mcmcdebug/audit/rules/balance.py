@@ -8,7 +8,6 @@ back that makes the same choices is enough for a pass. Otherwise every way is su
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 from scipy.special import logsumexp
@@ -123,8 +122,8 @@ def _steering_keys(attempt: Attempt, trace: Trace) -> list[Key]:
     return [key for draw in options[sizes.index(max(fitting))] for key in draw.keys]
 
 
-def best_pair(forth: Way, *, sliced: bool = False) -> Pair:
-    """Try ways back until one balances, and return the nearest to it.
+def best_pair(forth: Way, *, most: int = MOST_WAYS, sliced: bool = False) -> Pair:
+    """Try ways back until one balances or `most` have been tried, and return the nearest to it.
 
     A try that is `sliced` has one way back, and what follows its refusal is no retry.
     """
@@ -132,15 +131,19 @@ def best_pair(forth: Way, *, sliced: bool = False) -> Pair:
     if not np.isfinite(actual := there.log_p(there.x) - forth.probe.log_p(forth.probe.x)):
         raise Rejected(f"its draws lie where {there.terms.density} is not finite")
     pairs: list[Pair] = []
-    for back in islice(_distinct(ways.ways_back(forth, there)), 1 if sliced else MOST_WAYS):
+    for back in _distinct(ways.ways_back(forth, there)):
         kept = 0.0 if sliced else retries.log_kept(forth) - retries.log_kept(back)
         pairs.append(_pair(forth, back, actual, kept, pairs[0].boxes[0] if pairs else None))
-        if not pairs[-1].trial.failed or (_one_path(forth, back) and back.is_one_to_one):
+        if not pairs[-1].trial.failed or sliced or len(pairs) == most or _is_only_way_back(forth, back):
             break
     if not pairs:
         kind = Rejected if abs(actual) > -np.log(paths.RAREST) or forth.keys or forth.trace.resized else Unmeasurable
         raise kind("no draw was found that leads back")
     return min(pairs, key=lambda pair: pair.trial.error)
+
+
+def _is_only_way_back(forth: Way, back: Way) -> bool:
+    return _one_path(forth, back) and back.is_one_to_one
 
 
 def _distinct(found: Iterator[Way]) -> Iterator[Way]:
@@ -211,7 +214,8 @@ def _judge(attempt: Attempt, pair: Pair) -> Trial:
         return result
     if doubt := premises.doubt(attempt, pair.forth, pair.back, pair.boxes):
         return replace(result, doubt=doubt)
-    premises.require_steady(pair.forth, result, lambda way: _summed(best_pair(way)))
+    most = 1 if _is_only_way_back(pair.forth, pair.back) else MOST_WAYS
+    premises.require_steady(pair.forth, result, lambda way: _summed(best_pair(way, most=most)))
     return replace(result, line=_section(pair.forth) if attempt.picture else None)
 
 
