@@ -140,7 +140,7 @@ def one_to_one(f: Map, t: Floats, columns: Indices) -> bool:
     """
     for axis in np.unique(np.linspace(0, len(t) - 1, MOST_AXES).astype(int)):
         values = []
-        for score in sorted([*GRID, float(t[axis])]):
+        for score in sorted([*(point for point in GRID if abs(point - t[axis]) > STEP), float(t[axis])]):
             with suppress(Unmeasurable):  # a proposal that is never accepted cannot be a second way to anywhere
                 values.append(f(np.where(np.arange(len(t)) == axis, score, t))[columns])
         steps = np.diff(values, axis=0)

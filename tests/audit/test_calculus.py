@@ -41,3 +41,10 @@ def test_a_straight_map_takes_a_call_for_each_entry_and_four_more_to_measure_and
 
     calculus.invert(f, np.ones(4), AT, np.arange(4), calculus.jacobian(f, AT))
     assert len(calls) == len(AT) + 4
+
+
+@pytest.mark.parametrize("score", [*calculus.GRID, 0.3])
+def test_a_fold_is_told_from_a_rising_map_at_any_score(score):
+    at, columns = np.array([score]), np.arange(1)
+    assert calculus.one_to_one(np.exp, at, columns)
+    assert not calculus.one_to_one(np.abs, at, columns)
