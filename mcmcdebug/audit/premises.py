@@ -15,8 +15,6 @@ from mcmcdebug.audit.ways import Way
 
 # A real error changes smoothly with the proposal: by less than this share over this change in its scores.
 WOBBLE, SHIFT = 0.15, 0.01
-# An error this large, beside the log joint's own size, is beyond the rounding of float32.
-GROSS = 0.05
 # Tapes on which a rejection must leave the state as it was, where there is a choice of moves.
 REJECTIONS = 12
 
@@ -80,7 +78,7 @@ def require_steady(forth: Way, result: Trial, measure: Callable[[Way], Trial]) -
     if not forth.keys:
         return
     calculus.require_smooth(forth.probe, move.y, forth(forth.t * 0.9))
-    if abs(move.error) > GROSS + 1e-5 * abs(forth.probe.log_p(move.x)):
+    if not result.slight:
         return
     if abs(measure(forth.at(forth.t * (1 + SHIFT))).moves[0].error / move.error - 1) > WOBBLE:
         raise Unmeasurable(calculus.NOISY)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mcmcdebug.audit import margins
+from mcmcdebug.audit import calculus, margins
 from mcmcdebug.audit.probe import Missed, Probe, Refuted, Rejected, Unauditable, Unmeasurable
 from mcmcdebug.audit.roles import Roles
 from mcmcdebug.audit.rule import Attempt, Rule
@@ -47,6 +47,7 @@ class Steering:
         self._passing: defaultdict[Hashable, set[Rule]] = defaultdict(set)
         self._stepwise: set[Hashable] = set()
         self._refuted: set[tuple[Hashable, Rule]] = set()
+        self._rounded_at: Case | None = None
 
     def probe(self, case: Case, learnt: Mapping[str, Any] | None = None) -> Probe:
         """Set the group up at one state. `learnt` holds attributes to put on the object after each load."""
@@ -131,6 +132,7 @@ class Steering:
             raise
         if result is None:
             return None
+        self._require_unrounded(result)
         if result.decisive:
             self._suited[path] = rule
         if not result.failed:
@@ -138,6 +140,14 @@ class Steering:
             if result.stepwise:
                 self._stepwise.add(path)
         return replace(result, reading=(path, rule))
+
+    def _require_unrounded(self, result: Trial) -> None:
+        """At a state where the update is seen to round its gains, only a gross error or a conclusive pass counts."""
+        if result.rounded:
+            self._rounded_at = result.probe.case
+        counts = not result.slight if result.failed else result.rule.conclusive
+        if self._rounded_at is result.probe.case and not counts:
+            raise Unmeasurable(calculus.NOISY)
 
 
 def _is_sure_to_stay(attempt: Attempt) -> bool:

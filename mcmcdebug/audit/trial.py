@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 HARMLESS = 1e-3
 # Mass that goes where log_joint allows none, or none where it wants some, counts as this large an error.
 IMPOSSIBLE = 50.0
+# An error this large, beside the log joint's own size, is beyond the rounding of float32.
+GROSS = 0.05
+# Numbers in float32 that are large enough for their rounding to show are multiples of this. A gain that was not rounded
+# lies so near to a multiple once in fifty.
+ROUNDING, NEAR = 2.0**-11, 5e-6
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,17 @@ class Trial:
     def failed(self) -> bool:
         """Whether that is more than numerical error."""
         return not self.harmless and not self.error <= self.probe.tolerance
+
+    @cached_property
+    def slight(self) -> bool:
+        """Whether it failed by no more than rounding could account for."""
+        return self.failed and self.error <= GROSS + 1e-5 * abs(self.probe.log_p(self.probe.x))
+
+    @property
+    def rounded(self) -> bool:
+        """Whether, besides, each gain as the update has it could be the difference of two large numbers in float32."""
+        gains = np.array([move.implied for move in self.moves])
+        return self.slight and bool(np.all(np.abs(gains - ROUNDING * np.rint(gains / ROUNDING)) < NEAR))
 
     @property
     def may_stay(self) -> bool:

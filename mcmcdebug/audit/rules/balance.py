@@ -25,6 +25,8 @@ from mcmcdebug.tape.tape import Tape
 
 # Proposals are narrowed in turn until one can be measured both ways.
 SPREADS = (1.0, 1.0, 0.6, 0.3, 0.1, 0.02, 0.004, 0.0005)
+# No score of a proposal is beyond this, so that the way back is within reach.
+LONGEST = 2.5
 # One step has no more switches than this: a choice of move, of a coordinate or two, and an accept step or two.
 MOST_SWITCHES = 6
 # With more switches or calls than this for one move, the whole matrix of a small discrete block is the better buy.
@@ -63,7 +65,8 @@ def _one_move(attempt: Attempt) -> Trial:
     failures = 0
     for index, spread in enumerate(SPREADS):
         try:
-            return _judge(attempt, best_pair(proposal(attempt.again() if index else attempt, spread)))
+            forth = proposal(attempt.again() if index else attempt, spread)
+            return _judge(attempt, _plainer(best_pair(forth)))
         except Rejected:
             continue
         except Unmeasurable as missing:
@@ -79,7 +82,7 @@ def proposal(attempt: Attempt, spread: float) -> Way:
     if keys := roles.values(trace):
         # No proposal is so small that its error could not show.
         t = tape.at(keys)
-        tape = tape.set(keys, spread * np.clip(t + 0.3 * np.sign(t), -2.5, 2.5))
+        tape = tape.set(keys, spread * np.clip(t + 0.3 * np.sign(t), -LONGEST, LONGEST))
         trace = probe.run(probe.x, tape)
     roles.learn(probe, [(tape, trace)])
     tape, trace = _accepted(attempt, tape, trace)
@@ -140,6 +143,16 @@ def best_pair(forth: Way, *, most: int = MOST_WAYS, sliced: bool = False) -> Pai
         kind = Rejected if abs(actual) > -np.log(paths.RAREST) or forth.keys or forth.trace.resized else Unmeasurable
         raise kind("no draw was found that leads back")
     return min(pairs, key=lambda pair: pair.trial.error)
+
+
+def _plainer(pair: Pair) -> Pair:
+    """Where the error is slight, try a longer step too. A gross error is a better witness, and cheaper to prove."""
+    forth = pair.forth
+    if forth.keys and pair.trial.slight:
+        with suppress(Unmeasurable):
+            longer = best_pair(forth.at(np.clip(2 * forth.t, -LONGEST, LONGEST)))
+            return max(pair, longer, key=lambda each: each.trial.error)
+    return pair
 
 
 def _is_only_way_back(forth: Way, back: Way) -> bool:
