@@ -1,6 +1,7 @@
 """The rule for a call that makes several steps: each must keep the posterior, by one of the other rules."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from mcmcdebug.audit.parts import Elements, Part
 from mcmcdebug.audit.probe import Missed, Rejected, Unauditable, Unmeasurable, changed
 from mcmcdebug.audit.roles import MODERATE
 from mcmcdebug.audit.rule import Attempt, Rule
+from mcmcdebug.audit.rules import matrix
 from mcmcdebug.audit.trial import Trial
 
 # A step is seen to be blind to what follows it from the ends of this many of its moves.
@@ -148,11 +150,19 @@ def _is_independent_element(attempt: Attempt, part: Part, result: Trial) -> bool
     )
 
 
+def _whole_doubt(attempt: Attempt, part: Part, result: Trial, _: Callable[[Part], Trial]) -> str | None:
+    """A cut can part a discrete proposal from its accept step. Where the call is small, its whole matrix shows that."""
+    with suppress(Unmeasurable):
+        if not attempt.probe.depth and (whole := matrix.trial(attempt)) and not whole.failed:
+            return "its steps may be right only together"
+    return None
+
+
 def _rule(cutter: Cutter) -> Rule:
     return Rule(name="step by step", trial=partial(_trial, cutter), explain=mistakes.of_ratio, plots=plots.densities)
 
 
 # Each says why a step of a right call could fail alone. An error is a proof only if none has anything to say.
-EXCUSES = (_cut_doubt, _order_doubt, unseen_moves.doubt, leftovers.doubt)
+EXCUSES = (_cut_doubt, _order_doubt, unseen_moves.doubt, leftovers.doubt, _whole_doubt)
 # With the other steps silent an error is easier to prove, but only live ones show what they leave behind.
 RULES = tuple(map(_rule, (silencing.by_accept_step, cuts.by_owner, cuts.by_element)))
