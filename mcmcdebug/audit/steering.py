@@ -1,7 +1,7 @@
 """Put one group on a tape, at any state."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -78,7 +78,10 @@ class Steering:
         path = attempt.probe.depth, frozenset(draw.site for draw in attempt.trace.draws)
         doubts: list[Trial] = []
         reasons: list[Unmeasurable] = []
-        for rule in self._rules_for(path):
+        for rule in sorted(RULES, key=lambda rule: rule is not self._suited.get(path)):
+            # A doubtful error may come from a cut through the one step that there is.
+            if not doubts and self._is_needless(rule, path):
+                continue
             try:
                 result = self._ask(rule, attempt, path)
             except Unmeasurable as reason:
@@ -96,12 +99,9 @@ class Steering:
             raise Rejected("the step that was tried is all but sure to stay where it is")
         raise reasons[0] if reasons else (Unmeasurable if self._passing[path] else Unauditable)(NO_RULE)
 
-    def _rules_for(self, path: Hashable) -> Iterator[Rule]:
+    def _is_needless(self, rule: Rule, path: Hashable) -> bool:
         """A call that is known to make many steps may need another cut at this state, but fits no rule as a whole."""
-        suited = self._suited.get(path)
-        for rule in sorted(RULES, key=lambda rule: rule is not suited):
-            if rule is suited or rule in steps.RULES or path not in self._stepwise:
-                yield rule
+        return path in self._stepwise and rule is not self._suited.get(path) and rule not in steps.RULES
 
     def is_void(self, trial: Trial) -> bool:
         """Tell whether a trial came from a rule that has since proved to be the wrong one for its path.

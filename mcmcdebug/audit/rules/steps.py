@@ -12,7 +12,7 @@ from mcmcdebug.audit.parts import Elements, Part
 from mcmcdebug.audit.probe import Missed, Rejected, Unauditable, Unmeasurable, changed
 from mcmcdebug.audit.roles import MODERATE
 from mcmcdebug.audit.rule import Attempt, Rule
-from mcmcdebug.audit.rules import matrix
+from mcmcdebug.audit.rules import balance, matrix
 from mcmcdebug.audit.trial import Trial
 
 # A step is seen to be blind to what follows it from the ends of this many of its moves.
@@ -151,9 +151,10 @@ def _is_independent_element(attempt: Attempt, part: Part, result: Trial) -> bool
 
 
 def _whole_doubt(attempt: Attempt, part: Part, result: Trial, _: Callable[[Part], Trial]) -> str | None:
-    """A cut can part a discrete proposal from its accept step. Where the call is small, its whole matrix shows that."""
+    """A cut can part a discrete proposal from its accept step. The matrix of a call that is so short shows that."""
+    is_short = not attempt.probe.depth and len(attempt.trace.keys) <= balance.FEW_SWITCHES
     with suppress(Unmeasurable):
-        if not attempt.probe.depth and (whole := matrix.trial(attempt)) and not whole.failed:
+        if is_short and (whole := matrix.trial(attempt)) and not whole.failed:
             return "its steps may be right only together"
     return None
 
