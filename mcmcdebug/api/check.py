@@ -13,11 +13,10 @@ from mcmcdebug.checks.registry import choose
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import RaggedParams, UsageError
 from mcmcdebug.core.model import Model, ReadOffModel
-from mcmcdebug.core.names import require_known, words
 from mcmcdebug.core.results import Finding
 from mcmcdebug.core.sampler import AnySampler
 from mcmcdebug.core.seeds import Seed, root_seed
-from mcmcdebug.core.settings import Effort, Settings
+from mcmcdebug.core.settings import Effort, Settings, require_known, words
 from mcmcdebug.core.signatures import example
 from mcmcdebug.execution.context import Context, Progress
 from mcmcdebug.execution.parallel.resume import resume_folders
@@ -168,7 +167,7 @@ def _checked(session: Session, context: Context) -> tuple[Context, list[Finding]
         return context, [*context.records(Finding), *ready.findings], "there was no state to test at"
     if ready.model is not context.user.model:
         context = session.context(ready.model, context.user.sampler)
-        context.user.taming, context.user.forms.derived = given.user.taming, given.user.forms.derived
+        context.user.truncation, context.user.forms.derived = given.user.truncation, given.user.forms.derived
     for finding in ready.findings:
         session.logs[finding.check].records.append(finding)
     # A density that is read off simulate knows only simulate's own sizes and covariates, and not those of real data.

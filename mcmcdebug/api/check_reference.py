@@ -86,7 +86,6 @@ def _not_finite(parts: list[Part]) -> Finding | None:
     return Finding(
         severity="fault",
         kind="code",
-        check=CHECK,
         code=Code.UNUSABLE.value,
         witness=Witness("event"),
         culprit="sampler",
@@ -126,7 +125,6 @@ def _mismatch(wrong: list[Difference], least: float) -> Finding:
     return Finding(
         severity="fault",
         kind="math",
-        check=CHECK,
         code=Code.WRONG_LAW.value,
         witness=Witness("test"),
         culprit="sampler",

@@ -46,7 +46,7 @@ def guarded_report(
             for record in records(session.guard, seeds.reseed(seeds.derive(session.settings.seed, check))):
                 if isinstance(record, Finding):
                     message = f"`{name}` {record.message}"
-                    record = replace(record, check=check, culprit=name, message=message, source=source_of(function))
+                    record = replace(record, culprit=name, message=message, source=source_of(function))
                 yield record
         except UserCodeError as error:
             error.culprit = name
@@ -64,7 +64,6 @@ def fault(code: str, problem: str, advice: str, *evidence: str) -> Finding:
         witness=Witness("law"),
         kind="math",
         code=code,
-        check="",
         culprit="",
         message=problem,
         help=advice,

@@ -4,22 +4,28 @@ A step size or a history that has been learnt is held still. An adaptive sampler
 (Roberts and Rosenthal, 2007).
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
+import ast
+import linecache
+import sys
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import cycle, islice
-from typing import NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple
 
 from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
 from mcmcdebug.audit.result import ENOUGH_STATES, PROOFS, Audit
 from mcmcdebug.audit.steering import Steering
 from mcmcdebug.audit.trial import Trial
-from mcmcdebug.core.marks import Line
+from mcmcdebug.core.boundary import is_users
+from mcmcdebug.core.marks import Line, parsed
 from mcmcdebug.core.sampler import Memory
 from mcmcdebug.core.values import Case
 from mcmcdebug.execution.context import Context
-from mcmcdebug.execution.lines import lines_run, may_branch_off
 from mcmcdebug.structure.sampler.memory.late_sweeps import Aging, aging
+from mcmcdebug.tape.redirect import is_paused
 from mcmcdebug.tape.tape import Tape
 
 # On tapes of this spread, a branch with a chance of one in a thousand is taken one time in nine.
@@ -30,6 +36,10 @@ CALLS, MOST_EFFORT = 60, 3000
 MORE_CALLS = 110
 # Late calls that are audited whatever they run, the most branches that are, and the attempts at each.
 LATE, MOST_BRANCHES, ATTEMPTS = 6, 6, 6
+# A line that branches within itself leads to this one, which is never run.
+_WITHIN = 0
+# By file and module.
+_IS_THEIRS: dict[tuple[str, Any], bool] = {}
 
 
 class Start(NamedTuple):
@@ -76,7 +86,7 @@ def _in_old_age(context: Context, steering: Steering, young: Audit, found: Aging
 
 def _with_branches(context: Context, steering: Steering, audit: Audit, starts: Iterable[Start], *, late: int) -> Audit:
     met = set().union(*(_path(steering, Start(t.probe.case, t.probe.memory, t.tape)) for t in _spread(audit.trials)))
-    if not may_branch_off({line for line in met if isinstance(line, Line)}):
+    if not _may_branch_off({line for line in met if isinstance(line, Line)}):
         # A late call may still go elsewhere, as by `moves[i % 3]()`. Those come first.
         audit, starts = replace(audit, states=max(audit.states, ENOUGH_STATES * (not audit.size))), islice(starts, late)
     unmet: dict[frozenset[Hashable], list[Start]] = {}
@@ -121,7 +131,7 @@ def _path(steering: Steering, start: Start) -> set[Hashable]:
     """Return the user's lines that a call runs, and the sites at which it draws."""
     with suppress(Unmeasurable, Unauditable):
         probe = steering.probe(start.case, start.memory)
-        with lines_run() as lines:
+        with _lines_run() as lines:
             trace = probe.run(probe.x, start.tape)
         return {*lines, *(draw.site for draw in trace.draws)}
     return set()
@@ -134,3 +144,60 @@ def _trials(
         with suppress(Unmeasurable, Unauditable):
             rng = context.rng("audit", "coverage", steering.group.name, turn)
             yield steering.trial(steering.attempt(steering.probe(case, memory), rng, turn, *tape))
+
+
+@contextmanager
+def _lines_run() -> Iterator[set[Line]]:
+    """Collect them while the block runs. A debugger or a measure of coverage is set aside for that time."""
+    seen: set[tuple[str, int]] = set()
+
+    def on_call(frame: FrameType, event: str, _: Any) -> Any:
+        file = frame.f_code.co_filename, frame.f_globals.get("__name__")
+        if file not in _IS_THEIRS:
+            _IS_THEIRS[file] = is_users(frame)
+        return on_line if _IS_THEIRS[file] else None
+
+    def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        if not is_paused():  # a program's set-up is no part of the step
+            seen.add((frame.f_code.co_filename, frame.f_lineno))
+        return on_line
+
+    lines: set[Line] = set()
+    before = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield lines
+    finally:
+        sys.settrace(before)
+        lines.update(Line(*line) for line in seen)
+
+
+def _may_branch_off(lines: Collection[Line]) -> bool:
+    """Tell whether some of these lines could lead to one that is not among them, other than to raise an error."""
+    for line in lines:
+        forks = _forks("".join(linecache.getlines(line.file)))
+        if forks is None or any(Line(line.file, number) not in lines for number in forks.get(line.number, ())):
+            return True
+    return False
+
+
+@lru_cache(maxsize=64)
+def _forks(text: str) -> dict[int, list[int]] | None:
+    """Return the lines to which each line may branch, or None if the source cannot be read."""
+    tree, forks = parsed(text), dict[int, list[int]]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If | ast.While | ast.For | ast.Try | ast.Match):
+            clauses = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+            bodies = [getattr(node, "body", []), getattr(node, "orelse", []), *(clause.body for clause in clauses)]
+            firsts = [body[0] for body in bodies if body and not isinstance(body[-1], ast.Raise)]
+            forks.setdefault(node.lineno, []).extend(_WITHIN if s.lineno == node.lineno else s.lineno for s in firsts)
+            if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break):
+                forks[node.lineno].append(_following(tree, node))
+        elif isinstance(node, ast.IfExp) and any(isinstance(part, ast.Call) for part in ast.walk(node)):
+            forks.setdefault(node.lineno, []).append(_WITHIN)
+    return forks if tree.body else None
+
+
+def _following(tree: ast.Module, node: ast.stmt) -> int:
+    later = (each.lineno for each in ast.walk(tree) if isinstance(each, ast.stmt))
+    return min((number for number in later if number > (node.end_lineno or node.lineno)), default=_WITHIN)

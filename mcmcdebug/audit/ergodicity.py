@@ -29,7 +29,7 @@ UNREAD_DATA = (
     "have `log_joint` return -inf at states that the data rule out",
 )
 
-_finding = partial(Finding, check="audit", culprit="sampler", kind="search")
+_finding = partial(Finding, culprit="sampler", kind="search")
 
 
 def ergodicity(context: Context, structure: SamplerStructure) -> Iterator[Record]:

@@ -1,26 +1,16 @@
 """Find the quantities on which chains agree least."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.core import convergence
 from mcmcdebug.core.values import Floats
 
 # Stretches of each chain whose means are compared. Fewer would rank the columns by little more than noise.
 BATCHES = 8
 # Numbers worked on at once, which bounds the memory for wide tables.
 BLOCK = 2_000_000
-
-
-class Mixing(NamedTuple):
-    """How well one column of a table has mixed."""
-
-    column: int
-    rhat: float
-    ess: float
 
 
 def suspicion(table: NDArray[Any]) -> Floats:
@@ -52,13 +42,3 @@ def suspects(table: NDArray[Any], most: int) -> list[int]:
     """Return up to `most` columns that vary, the likeliest to have mixed badly first."""
     scores = suspicion(table)
     return [int(column) for column in np.argsort(-scores, kind="stable")[:most] if scores[column] >= 0]
-
-
-def measure(table: NDArray[Any], most: int) -> list[Mixing]:
-    """Return R-hat and bulk ESS for the `most` suspect columns, the smallest ESS first."""
-    found = []
-    for column in suspects(table, most):
-        rhat, ess = convergence.rhat(table[:, :, column]), convergence.ess(table[:, :, column])
-        if not math.isnan(ess):
-            found.append(Mixing(column, 1.0 if math.isnan(rhat) else rhat, ess))
-    return sorted(found, key=lambda mixing: mixing.ess)

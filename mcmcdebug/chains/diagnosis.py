@@ -61,7 +61,8 @@ class Quantity:
     @cached_property
     def apart(self) -> bool:
         """Whether the chains disagree although each, taken alone, has mixed."""
-        return separate_modes(self.chains)
+        alone = (convergence.ess(chain[None]) >= MIXED_ALONE for chain in self.chains)
+        return len(self.chains) > 1 and self.rhat > APART_RHAT and all(alone)
 
     @cached_property
     def continuous(self) -> bool:
@@ -94,12 +95,6 @@ class Cause(NamedTuple):
 def worst_first(quantities: Sequence[Quantity]) -> list[Quantity]:
     """Sort by how far each is from a run that can be trusted."""
     return sorted(quantities, key=lambda quantity: -quantity.shortfall)
-
-
-def separate_modes(chains: NDArray[Any]) -> bool:
-    """Tell whether chains disagree although each, taken alone, has mixed."""
-    alone = (convergence.ess(chain[None]) >= MIXED_ALONE for chain in chains)
-    return len(chains) > 1 and convergence.rhat(chains) > APART_RHAT and all(alone)
 
 
 def headline(apart: Iterable[str], slow: Iterable[str]) -> tuple[str, str]:

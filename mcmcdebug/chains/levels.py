@@ -71,7 +71,6 @@ def finding(
     return Finding(
         severity="warning",
         kind=kind,
-        check="trace",
         code=shape.replace("-", "_"),
         culprit=culprit,
         message=message,

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.core.names import require_known, words
+from mcmcdebug.core.settings import require_known, words
 
 if TYPE_CHECKING:
     from mcmcdebug.checks.check import Check

@@ -19,8 +19,7 @@ from mcmcdebug.checks.registry import choose
 from mcmcdebug.cli import arguments, console
 from mcmcdebug.cli.supervisor import Ending
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.core.names import words
-from mcmcdebug.core.settings import Settings
+from mcmcdebug.core.settings import Settings, words
 from mcmcdebug.report import files, patches, terminal
 from mcmcdebug.report.report import Report
 from mcmcdebug.report.wording import printable

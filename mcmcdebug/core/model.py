@@ -1,5 +1,6 @@
 """The user's model: a way to draw from the joint distribution, and its density."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.marks import Line
 from mcmcdebug.core.signatures import example, keyword, require
 from mcmcdebug.core.values import Case, Params
 
@@ -159,3 +161,31 @@ class KnownModel(Model):
     """One of our own targets. It is right, so any disagreement is the sampler's."""
 
     terms = Terms("log_density", "the log density", "an exact draw", "log_density")
+
+
+class Rejection(NamedTuple):
+    """Why a state has no density. `by_bound` says that it breaks a declared bound, which no underflow explains."""
+
+    variables: tuple[str, ...]
+    reason: str
+    line: Line
+    by_bound: bool
+
+
+class ForeignDensity(ABC):
+    """A ``log_joint`` in another language. It speaks for its own text, and a sampler goes wherever it is finite."""
+
+    @abstractmethod
+    def __call__(self, params: Params, data: Any) -> float:
+        """Return the log density."""
+
+    @abstractmethod
+    def lines_using(self, variable: str, *, with_data: bool) -> list[Line]:
+        """Return the lines that compute with a variable, and last any that declares it.
+
+        Those that use the data come first or last, as asked.
+        """
+
+    @abstractmethod
+    def rejection(self, params: Params, data: Any) -> Rejection | None:
+        """Say why the density is 0 at a state, if that is known."""

@@ -122,7 +122,7 @@ class Finding:
     kind
         A best guess at the level where the error lies.
     check
-        The check that gave the main evidence.
+        The check that gave the main evidence. If it is left out, the one that yields the finding.
     code
         What was found, for programs. Unlike the message, it is never reworded.
     culprit
@@ -153,7 +153,7 @@ class Finding:
 
     severity: Severity
     kind: Kind
-    check: str
+    check: str = ""
     culprit: str
     message: str
     help: str
@@ -236,7 +236,7 @@ class Comparison:
         The test of the whole sampler that bore it out.
     """
 
-    check: str
+    check: str = ""
     subject: str
     variables: tuple[str, ...]
     agrees: bool | None

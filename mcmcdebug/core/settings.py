@@ -1,7 +1,8 @@
-"""The options of one run."""
+"""The options of one run, and the names that a user gives in them."""
 
+import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from os import PathLike
@@ -57,3 +58,19 @@ class Settings:
 def _require_seconds(name: str, seconds: Any) -> None:
     if not (isinstance(seconds, Real) and float(seconds) > 0):
         raise UsageError(f"{name} must be a positive number of seconds, not {seconds!r}")
+
+
+def words(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Accept names as a list, or as one string with commas."""
+    if isinstance(names, str):
+        return tuple(name.strip() for name in names.split(",") if name.strip())
+    return tuple(names or ())
+
+
+def require_known(names: Iterable[str], known: Sequence[str], kind: str) -> None:
+    """Refuse a name that is not known, and suggest the nearest that is."""
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name).lower(), known, 1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {', '.join(known)}")

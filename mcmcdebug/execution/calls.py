@@ -17,8 +17,8 @@ from mcmcdebug.core.signatures import example, source_of, unwrapped
 from mcmcdebug.core.values import Params, clone, described
 from mcmcdebug.execution.forms import Forms
 from mcmcdebug.execution.guarding.guard import Guard
-from mcmcdebug.execution.memos import Memos, Slot
-from mcmcdebug.execution.taming import Taming
+from mcmcdebug.execution.memos import Memo, Memos
+from mcmcdebug.execution.truncated_priors import TruncatedPriors
 
 Result = TypeVar("Result")
 
@@ -39,7 +39,7 @@ class Calls:
         self.simulated = not isinstance(model.simulate, Given)
         self.calls: Counter[str] = Counter() if calls is None else calls
         self.forms = Forms()
-        self.taming: Taming | None = None
+        self.truncation: TruncatedPriors | None = None
         # For each update, the others that leave something for it.
         self.prerequisites: dict[str, tuple[Update, ...]] = {}
         self.memos = Memos()
@@ -61,7 +61,7 @@ class Calls:
         with seeds.preserved(self.private_streams):
             return self.guard.run(work)
 
-    def blank_memos(self, slots: list[Slot]) -> None:
+    def blank_memos(self, slots: list[Memo]) -> None:
         """From now on blank these for each data set, and at the end, so that none is left with our data."""
         self.memos.slots = slots
         self.guard.afterwards.append(self.memos.blank)
@@ -76,8 +76,8 @@ class Calls:
         """Return the very objects that ``simulate`` does, which it may go on to change."""
         self.calls["simulate"] += self.simulated
         function = self.model.simulator if size is None else partial(self.model.simulator, data_size=size)
-        if self.taming is not None:
-            function = partial(self.taming.simulate, function, moderate=moderate)
+        if self.truncation is not None:
+            function = partial(self.truncation.simulate, function, moderate=moderate)
         drawn = self.guard.call("simulate", function, rng)
         if not (isinstance(drawn, tuple | list) and len(drawn) == 2 and isinstance(drawn[0], Mapping) and drawn[0]):
             raise UsageError(
@@ -92,7 +92,7 @@ class Calls:
 
     def is_sampled(self, params: Params) -> bool:
         """Tell whether a state is among those that the simulations are drawn from. Only vague priors leave any out."""
-        return self.taming is None or self.taming.contains(params)
+        return self.truncation is None or self.truncation.contains(params)
 
     def log_joint(self, params: Params, data: Any) -> float:
         """Evaluate the density."""

@@ -11,7 +11,7 @@ from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.sampler import Memory, ProgramSteps, Update
 from mcmcdebug.core.values import Params, as_array, clone, described, quoted
 from mcmcdebug.execution.calls import Calls
-from mcmcdebug.execution.guarding.invalid import NAN_HELP, OUTSIDE_HELP, InvalidOperations
+from mcmcdebug.execution.guarding.failures import NAN_HELP, OUTSIDE_HELP, InvalidOperations
 from mcmcdebug.execution.seeding import SelfSeeding
 
 _PLAIN = (np.ndarray, float, int, np.generic)

@@ -15,7 +15,7 @@ from mcmcdebug.core.signatures import unwrapped
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Memo:
     """A place that held `blank` before the first call: None, False, or an empty dict or list."""
 
     name: str
@@ -28,7 +28,7 @@ class Slot:
 class Memos:
     """The `slots` that hold something of one data set, and which `data` that is."""
 
-    slots: list[Slot] = field(default_factory=list)
+    slots: list[Memo] = field(default_factory=list)
     data: Any = None
 
     def prepare_for(self, data: Any) -> None:
@@ -49,7 +49,7 @@ def is_blank(value: Any) -> bool:
     return value is None or value is False or (isinstance(value, dict | list) and not value)
 
 
-def blank_slots(function: Callable[..., Any]) -> Iterator[Slot]:
+def blank_slots(function: Callable[..., Any]) -> Iterator[Memo]:
     """Yield the blank places that one of the user's own functions can reach by name."""
     function = unwrapped(function)
     code = getattr(function, "__code__", None)
@@ -69,7 +69,7 @@ def blank_slots(function: Callable[..., Any]) -> Iterator[Slot]:
             yield from _slot(name, default, default.copy, lambda _: None)
 
 
-def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], object]) -> Iterator[Slot]:
+def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], object]) -> Iterator[Memo]:
     """A container is emptied and filled in place, since others may hold it too."""
 
     def refill(contents: Any) -> None:
@@ -78,6 +78,6 @@ def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], ob
         put(value)
 
     if is_blank(value) and isinstance(value, dict | list):
-        yield Slot(name, value.copy(), lambda: copy(get()), refill)
+        yield Memo(name, value.copy(), lambda: copy(get()), refill)
     elif is_blank(value):
-        yield Slot(name, value, get, put)
+        yield Memo(name, value, get, put)

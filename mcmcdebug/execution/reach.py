@@ -24,7 +24,7 @@ class Reference(NamedTuple):
 
 
 @dataclass
-class Reach:
+class Reachable:
     """What has been found so far.
 
     Attributes
@@ -120,9 +120,9 @@ class Reach:
         return not is_our_module(str(module)) and not is_library(file)
 
 
-def reachable(roots: Iterable[Any]) -> Reach:
+def reachable(roots: Iterable[Any]) -> Reachable:
     """Follow some functions, or a model and a sampler, to all the user's code that they may run."""
-    reach = Reach(through_ours=True)
+    reach = Reachable(through_ours=True)
     for root in roots:
         reach.visit(root)
     return reach

@@ -15,8 +15,8 @@ from mcmcdebug.core.values import Case, Params, clone, described, leaves, quoted
 from mcmcdebug.execution.calls import Calls
 from mcmcdebug.execution.chain import Chain
 from mcmcdebug.execution.constants import PROBES, Constants
+from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations
 from mcmcdebug.execution.guarding.guard import Guard
-from mcmcdebug.execution.guarding.invalid import NAN_HELP, InvalidOperations
 from mcmcdebug.execution.seeding import SelfSeeding
 
 # Data beyond this have overflowed, or will when they are squared.
@@ -45,16 +45,16 @@ class UserCode(Calls):
             try:
                 params, data = self.raw_simulation(rng, size, moderate=moderate)
             except UserCodeError as error:
-                if self.taming is None or not error.may_be_overflow or not left:
+                if self.truncation is None or not error.may_be_overflow or not left:
                     raise
                 continue
             case = Case(clone(dict(params)), clone(data, self._constants.among(self, data, size, self._exercise)))
-            if self.taming is not None:
-                if self.taming.accepts(case.data, moderate=moderate):
+            if self.truncation is not None:
+                if self.truncation.accepts(case.data, moderate=moderate):
                     break
             elif not self._overflowed(case):
                 break
-            self.calls["overflowed"] += self.taming is None
+            self.calls["overflowed"] += self.truncation is None
         return case
 
     def _overflowed(self, case: Case) -> bool:

@@ -20,8 +20,7 @@ from mcmcdebug.fixes.constants import other_constants
 from mcmcdebug.fixes.edit import Edit
 from mcmcdebug.fixes.scope import Scope, Term
 from mcmcdebug.marks.experiments import Experiments
-from mcmcdebug.marks.inquiry import Inquiry
-from mcmcdebug.marks.ranking import Suspect
+from mcmcdebug.marks.ranking import Inquiry, Suspect
 from mcmcdebug.source.names import calls
 from mcmcdebug.source.watching import numeric
 

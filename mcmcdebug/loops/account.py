@@ -6,7 +6,6 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from mcmcdebug.core.cells import lines_named
 from mcmcdebug.core.marks import shown_path
 from mcmcdebug.core.results import Finding, Source, Table
 from mcmcdebug.core.values import quoted
@@ -14,6 +13,7 @@ from mcmcdebug.loops.cutting.carried_state import Memory
 from mcmcdebug.loops.cutting.cuts import Step
 from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.finding.locating import plain_name
+from mcmcdebug.source.cells import lines_named
 
 CODE = "loop_opened"
 """The code of the note. That of a program that could only be run whole is `NOT_OPENED`."""

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core import seeds
-from mcmcdebug.core.cells import text_in_cells
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.names import require_known
 from mcmcdebug.core.sampler import Opening, Sampler, Unopened, Update
-from mcmcdebug.core.settings import Settings
+from mcmcdebug.core.settings import Settings, require_known
 from mcmcdebug.core.signatures import require
 from mcmcdebug.core.values import Case, clone, flatten
 from mcmcdebug.execution.guarding.guard import Guard
@@ -26,6 +24,7 @@ from mcmcdebug.loops.running import notebook
 from mcmcdebug.loops.running.program import Program, inputs_for
 from mcmcdebug.loops.running.run import Guarded, Run, end_current
 from mcmcdebug.loops.state import places
+from mcmcdebug.source.cells import text_in_cells
 from mcmcdebug.structure.model.prior_sample import first_sample
 
 # A vague prior gives data on which a right program may overflow. It is opened on the mildest of this many data sets.

@@ -19,8 +19,7 @@ from mcmcdebug.core.model import Model
 from mcmcdebug.core.sampler import Opening, WholeRun
 from mcmcdebug.core.signatures import unwrapped
 from mcmcdebug.core.values import Case, Params, clone, flatten, quoted, same
-from mcmcdebug.execution.guarding.failures import Untestable
-from mcmcdebug.execution.guarding.invalid import NAN_HELP, InvalidOperations
+from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, Untestable
 from mcmcdebug.execution.reach import codes_in
 from mcmcdebug.loops import account, steps, whole_run
 from mcmcdebug.loops.cutting import phases
@@ -34,9 +33,8 @@ from mcmcdebug.loops.finding.free_run import FreeRuns, reseed
 from mcmcdebug.loops.finding.locating import Located, NotFound, asked_for, locate
 from mcmcdebug.loops.finding.main_loop import find_loop
 from mcmcdebug.loops.finding.nested_sweep import inner_suites, within
-from mcmcdebug.loops.running import set_up_cache
 from mcmcdebug.loops.running.program import Program
-from mcmcdebug.loops.running.run import Guarded, LoopLayout, Watch
+from mcmcdebug.loops.running.run import Guarded, LoopLayout
 from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import parse
 from mcmcdebug.loops.state.wanted import Wanted
@@ -100,7 +98,7 @@ class Opener:
         self.program.selections += [place for place in named if place.is_selection]
         layout = find_loop(self.program, self.cases[0].data, self._hints(), self.line, self.guarded)
         short = counts.shortened(FreeRuns(self.program, layout, self.guarded), self.cases[0].data)
-        seen, plan, why = self._descend(self._sparing(short), _DEEPEST)
+        seen, plan, why = self._descend(short, _DEEPEST)
         like, own = self.cases[0].params, seen.driver
         run = own_run(own, self.cases[0], self.seed, self.guarded)
         run.error = run.error and self._with_nans(run.error)
@@ -117,7 +115,7 @@ class Opener:
         if plan and plan.memory.approach.start is Start.STEERED and not self._reaches_every_case(plan.replay.driver):
             plan, why = None, "its caches cannot be brought to every state that `simulate` draws"
         if plan is None and short != layout:
-            seen = self._descend(self._sparing(layout), _DEEPEST)[0]
+            seen = self._descend(layout, _DEEPEST)[0]
         stored = review.selecting(or_thinning=plan is not None)
         fit = self._fit(seen, run, stored)
         compiled = as_compiled(own, self.cases[0], self.seed, self.guarded)
@@ -177,20 +175,6 @@ class Opener:
         with driver.program, suppress(UserCodeError):
             return sum(self.guarded(moves, case) for case in self.cases if case.params) > len(self.cases) / 2
         return False
-
-    def _sparing(self, layout: LoopLayout) -> LoopLayout:
-        """Find the slow statements of the set-up. It has been run before, so no import is among them."""
-        stopwatch, everything = set_up_cache.Stopwatch(), frozenset(range(len(self.program.statements)))
-        with suppress(UserCodeError):  # the free runs will meet it again
-            FreeRuns(self.program, layout, self.guarded).first_look(
-                self.cases[0].data, Watch(everything, stopwatch.listen)
-            )
-        slow = [statement for statement, seconds in stopwatch.seconds.items() if seconds > set_up_cache.SLOW]
-        return replace(
-            layout,
-            slow=frozenset(statement.number for statement in slow),
-            after_slow=frozenset(statement.following.number for statement in slow),
-        )
 
     def _after_burn_in(self, plan: _Plan, layout: LoopLayout) -> _Plan:
         """Where the draws that are kept come from other code than those of the burn-in, open that code instead."""

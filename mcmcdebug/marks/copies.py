@@ -17,7 +17,7 @@ import numpy as np
 
 from mcmcdebug.core.boundary import is_library
 from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.execution.reach import Reach, counterpart
+from mcmcdebug.execution.reach import Reachable, counterpart
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.loops.running.program import Program, package_of
 from mcmcdebug.loops.running.run import end_current
@@ -74,10 +74,10 @@ def sampler_functions(user: UserCode) -> list[Any]:
     return [*(update.fn for update in user.updates), *filter(None, [user.load])]
 
 
-def reached(functions: Iterable[Any]) -> Reach:
+def reached(functions: Iterable[Any]) -> Reachable:
     """Follow functions to the user's code that they may run, through decorators and into their own package."""
     pending = list(functions)
-    reach = Reach(next(filter(None, map(_installed, pending)), ""), through_ours=True)
+    reach = Reachable(next(filter(None, map(_installed, pending)), ""), through_ours=True)
     while pending:
         for function in pending:
             reach.visit(function)
@@ -106,7 +106,7 @@ def _in_program(program: Program, compiled: Callable[[str, Compiler], CodeType])
 
 
 @contextmanager
-def _shielded(reach: Reach) -> Iterator[None]:
+def _shielded(reach: Reachable) -> Iterator[None]:
     """Code that we have changed must leave nothing in a constant, a work array or a cache of the user's."""
     copies: dict[int, Any] = {}
     with ExitStack() as stack:

@@ -9,8 +9,7 @@ from mcmcdebug.core.signatures import unwrapped
 from mcmcdebug.core.values import Case, Floats, clone
 from mcmcdebug.marks import ranking
 from mcmcdebug.marks.experiments import Experiments, Site
-from mcmcdebug.marks.inquiry import Inquiry, Marks, values_in
-from mcmcdebug.marks.ranking import Suspect
+from mcmcdebug.marks.ranking import Inquiry, Marks, Suspect, values_in
 from mcmcdebug.source.watching import Seen
 from mcmcdebug.structure.model.density.comparison import Outcome
 from mcmcdebug.structure.model.density.difference import explain

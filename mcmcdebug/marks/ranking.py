@@ -6,17 +6,18 @@ debugging (Chandra and others, 2011).
 """
 
 import ast
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Floats
 from mcmcdebug.marks.experiments import FETCHING, Experiments, Site
 from mcmcdebug.source.names import calls, last_name
-from mcmcdebug.source.watching import Change
+from mcmcdebug.source.watching import Change, Seen
 
 # A weight is multiplied by these: if another value mends the error, if the expression also feeds something that is
 # right, if it is one that everyone writes alike, if it leaves its arithmetic to other lines, and if it only
@@ -34,6 +35,8 @@ _LIBRARIES = frozenset({"np", "numpy", "jnp", "math", "random", "rng", "self"})
 
 Shift = Callable[..., Any]
 Errors = Callable[[], Floats]
+Marks = dict[Line, str]
+"""Lines, the likeliest first, each with the reason why it is marked."""
 
 
 @dataclass(frozen=True)
@@ -190,3 +193,46 @@ def _root(at: Callable[[float], Floats | None], base: Floats, first: Floats, tol
 def in_order(suspects: Collection[Suspect]) -> list[Suspect]:
     """Return the likeliest first. Of two that are alike, the one that ran later is nearer to the error."""
     return sorted(suspects, key=lambda suspect: (-suspect.weight, -suspect.site.order))
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """The suspects for an error, and the means to measure it again.
+
+    Attributes
+    ----------
+    suspects
+        The likeliest first.
+    run, values
+        Makes one run that shows the error; and a value of each expression in it, which is None unless a number.
+    errors, second_errors
+        Each returns what measures the error, if it can be: in that run, and at another state.
+    judges
+        Whether the error is in how a proposal is judged.
+    measured
+        How many draws of the run come before the one that the error is measured at, if there is one such.
+    quick
+        Whether the error can be measured in a few calls.
+    """
+
+    marks: Marks
+    suspects: Sequence[Suspect]
+    run: Callable[[], Any]
+    values: Mapping[ast.expr, Any]
+    errors: Callable[[], Errors | None]
+    second_errors: Callable[[], Errors | None]
+    tolerance: float
+    judges: bool = False
+    measured: int | None = None
+    quick: bool = True
+
+    @cached_property
+    def read(self) -> set[str]:
+        """The variables and attributes that the suspects read."""
+        nodes = (node for suspect in self.suspects for node in ast.walk(suspect.site.node))
+        return {ast.unparse(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute)}
+
+
+def values_in(experiments: Experiments, log: Iterable[Seen]) -> dict[ast.expr, Any]:
+    """Return the last value of each expression in a run."""
+    return {experiments.watcher.expressions[seen.number].node: seen.value for seen in log}

@@ -10,7 +10,7 @@ from mcmcdebug.core.signatures import name_of, unwrapped
 from mcmcdebug.core.values import Case, clone, leaves
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.marks.experiments import Site
-from mcmcdebug.marks.inquiry import Marks
+from mcmcdebug.marks.ranking import Marks
 from mcmcdebug.source import names
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import Expression

@@ -17,9 +17,8 @@ from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Floats
 from mcmcdebug.marks import ranking, signs
 from mcmcdebug.marks.experiments import Experiments, Site
-from mcmcdebug.marks.gauges import Gauge, gauge_of
-from mcmcdebug.marks.inquiry import Inquiry, Marks, values_in
-from mcmcdebug.marks.ranking import Errors, Suspect
+from mcmcdebug.marks.ranking import Errors, Inquiry, Marks, Suspect, values_in
+from mcmcdebug.marks.remeasuring import Gauge, gauge_of
 from mcmcdebug.source.watching import Seen
 
 # A line of the set-up is less likely by this factor than one of the step, and so is one that makes a proposal.

@@ -19,11 +19,11 @@ from mcmcdebug.fixes import slips
 from mcmcdebug.fixes.edit import Edit
 from mcmcdebug.fixes.proof import passes, prove
 from mcmcdebug.fixes.search import search
-from mcmcdebug.marks import density, gauges, signs, steps
+from mcmcdebug.marks import density, remeasuring, signs, steps
 from mcmcdebug.marks.copies import sampler_functions, watched
 from mcmcdebug.marks.coverage import Coverage
 from mcmcdebug.marks.experiments import Experiments
-from mcmcdebug.marks.inquiry import Inquiry, Marks
+from mcmcdebug.marks.ranking import Inquiry, Marks
 from mcmcdebug.structure.model.density.comparison import compare
 from mcmcdebug.structure.model.density.difference import explain
 from mcmcdebug.structure.sampler.groups import SamplerStructure, UpdateGroup, infer_structure
@@ -207,7 +207,7 @@ class _Step:
 
     def _outside(self) -> Sequence[Trial]:
         steering = auditor_of(self.context, self.group).steering()
-        return list(islice(gauges.leaving_support(steering, self.coverage.cases[:MOST_STATES]), 2))
+        return list(islice(remeasuring.leaving_support(steering, self.coverage.cases[:MOST_STATES]), 2))
 
     def _in_another_order(self, fault: Finding) -> Finding | None:
         """An update that integrates a variable out is right if the one that draws that variable comes next."""

@@ -27,7 +27,7 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.codes import Stop
 from mcmcdebug.core.errors import OutOfTime, Skip, UsageError, UserCodeError, WorkerLost
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.results import CheckLog, Cost, Finding, Record
+from mcmcdebug.core.results import CheckLog, Comparison, Cost, Finding, Record
 from mcmcdebug.core.sampler import AnySampler, Opening, Sampler, Unopened, WholeRun
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.execution.context import Context, Progress
@@ -109,6 +109,8 @@ class Session:
         self._finished.discard(name)
         try:
             for record in records:
+                if isinstance(record, Finding | Comparison) and not record.check:
+                    record = replace(record, check=name)
                 log.records.append(record)
                 if until and until(record):
                     break

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.foreign import ForeignDensity
-from mcmcdebug.core.model import KnownModel, Model, Visited
+from mcmcdebug.core.model import ForeignDensity, KnownModel, Model, Visited
 from mcmcdebug.core.results import Finding
 from mcmcdebug.core.values import Floats, quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import failure
-from mcmcdebug.execution.taming import Taming
+from mcmcdebug.execution.truncated_priors import TruncatedPriors
 from mcmcdebug.pipeline.parts import note
 from mcmcdebug.structure.model.density.derived import derived_nodes
 from mcmcdebug.structure.model.density.replay import Declined
@@ -47,8 +46,8 @@ def completed(context: Context) -> Completed:
         message = "there is no sampler, so only the model was checked"
         advice = "add the sampler to test it too; one derived on its own also tells which description is wrong"
         findings.append(note(context, "no_sampler", message, advice))
-    if context.user.taming:
-        findings.append(_vague_priors(context, context.user.taming))
+    if context.user.truncation:
+        findings.append(_vague_priors(context, context.user.truncation))
     return replace(ready, findings=tuple(findings))
 
 
@@ -61,22 +60,24 @@ def _for_updates(context: Context) -> Completed:
     return _with_density_of_simulate(context) if user.model.log_joint is None else Completed(user.model)
 
 
-def _vague_priors(context: Context, taming: Taming) -> Finding:
+def _vague_priors(context: Context, truncation: TruncatedPriors) -> Finding:
     """Say which simulations were used."""
 
     def spelt(ranges: Mapping[str, Floats]) -> str:
         ends = ((name, some[:, np.isfinite(some).all(axis=0)]) for name, some in ranges.items())
         return ", ".join(f"`{name}` from {low.min():.2g} to {high.max():.2g}" for name, (low, high) in ends)
 
-    kept = [f"data of at most {taming.largest:.2g} in size", spelt(taming.ranges)]
+    kept = [f"data of at most {truncation.largest:.2g} in size", spelt(truncation.ranges)]
     evidence = (
-        f"the exact comparisons were made with {spelt(taming.moderate_ranges) or 'moderate values'}",
+        f"the exact comparisons were made with {spelt(truncation.moderate_ranges) or 'moderate values'}",
         f"the sampling tests used the simulations with {', and '.join(filter(None, kept))}",
         "what the sampler does at more extreme states is untested",
     )
     message = "the priors are so vague that most simulations are unlike any real data, so only some were used"
     advice = "to test at the scale of your own data, use priors of that scale in the model and the sampler"
-    return replace(note(context, "vague_prior", message, advice, *evidence), variables=tuple(taming.moderate_ranges))
+    return replace(
+        note(context, "vague_prior", message, advice, *evidence), variables=tuple(truncation.moderate_ranges)
+    )
 
 
 def _with_own_chain(context: Context) -> Completed:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mcmcdebug.checks import registry, standalone
 from mcmcdebug.checks.check import Explanation
-from mcmcdebug.core.names import require_known
+from mcmcdebug.core.settings import require_known
 from mcmcdebug.report.terminal import Line
 
 NAMES = (*registry.CHECKS, *standalone.EXPLANATIONS)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from mcmcdebug.core.cells import source_in_cell, text_in_cells
 from mcmcdebug.core.marks import real_paths
 from mcmcdebug.core.results import CheckResult, Finding, Source
+from mcmcdebug.source.cells import source_in_cell, text_in_cells
 
 Tree = TypeVar("Tree")
 

@@ -15,11 +15,10 @@ from mcmcdebug.checks import registry
 from mcmcdebug.core.codes import Stop
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.names import words
 from mcmcdebug.core.results import CheckResult, Entry
 from mcmcdebug.core.sampler import AnySampler, Sampler, Unopened, Update
 from mcmcdebug.core.seeds import Seed, root_seed
-from mcmcdebug.core.settings import Settings
+from mcmcdebug.core.settings import Settings, words
 from mcmcdebug.core.signatures import name_of
 from mcmcdebug.core.values import quoted
 from mcmcdebug.pipeline.session import Session

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
-from mcmcdebug.core.foreign import ForeignDensity
+from mcmcdebug.core.model import ForeignDensity
 
 
 class Declared(ForeignDensity):

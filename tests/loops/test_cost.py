@@ -7,56 +7,18 @@ import pytest
 
 import mcmcdebug as md
 from mcmcdebug.loops.finding import counts
-from mcmcdebug.loops.running import set_up_cache
-from tests.loops.normal import MODEL, assert_steps_are_the_conditionals, draw_mu, draw_tau, opened, step_from
-
-STATE = {"mu": 0.3, "tau": 1.5}
+from tests.loops.normal import MODEL, assert_steps_are_the_conditionals, draw_mu, draw_tau, opened
 
 
 def count(what, value=1):
-    """Keep a tally where the memo does not look, so that it is not taken for a side effect."""
+    """Keep a tally outside the program's own variables."""
     sys.mcmcdebug_tally.append((what, value))
 
 
 @pytest.fixture
 def tally(monkeypatch):
     monkeypatch.setattr(sys, "mcmcdebug_tally", [], raising=False)
-    monkeypatch.setattr(set_up_cache, "SLOW", 0.0)
     return sys.mcmcdebug_tally
-
-
-def table():
-    count("table")
-    return np.linspace(0, 1, 5)
-
-
-def centre_of(y):
-    count("centre")
-    return y.mean()
-
-
-def test_slow_statements_run_once_for_the_same_inputs(tally):
-    class Fitter:
-        def __init__(self, y):
-            self.y = y
-            self.grid = table()
-            self.centre = centre_of(self.y)
-
-        def fit(self, rng):
-            mu, tau = 0.0, 1.0
-            residuals = np.empty(len(self.y))
-            for i in range(len(self.y)):
-                residuals[i] = self.y[i] - self.centre
-            for _ in range(1000):
-                mu = draw_mu(residuals + self.centre * self.grid[-1], tau, rng)
-                tau = draw_tau(self.y, mu, rng)
-
-    sampler = opened(md.Loop(lambda y, rng: Fitter(y).fit(rng))).sampler
-    tally.clear()
-    for y in 3 * [np.array([0.25, 2.0])] + 3 * [np.array([7.0, 3.0, 1.0])]:
-        step_from(sampler, 0, STATE, y)
-    assert tally == [("centre", 1)] * 2
-    assert_steps_are_the_conditionals(sampler)
 
 
 def centred_in_place(y):
@@ -65,7 +27,7 @@ def centred_in_place(y):
     return shift
 
 
-def test_statements_with_other_effects_are_always_run(tally):
+def test_a_set_up_may_change_the_data_in_place_and_take_views():
     def program(y, rng):
         original = y.copy()
         shift = centred_in_place(y)

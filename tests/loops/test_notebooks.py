@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import mcmcdebug as md
-from mcmcdebug.core import cells
 from mcmcdebug.loops.running import notebook
+from mcmcdebug.source import cells
 from tests.loops.normal import MODEL, assert_steps_are_the_conditionals, opened
 
 pytest.importorskip("nbformat")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mcmcdebug.montecarlo.betting import Totals, log_gains
-from mcmcdebug.montecarlo.experiments.ranks import ecdf_gap, simultaneous_band
+from mcmcdebug.montecarlo.experiments.sbc import ecdf_gap, simultaneous_band
 
 
 def wins(values, alpha):

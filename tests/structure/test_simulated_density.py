@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import signal, special, stats
 
+from mcmcdebug.structure.model.density.change_of_variables import read_density
+from mcmcdebug.structure.model.density.density import integrated
+from mcmcdebug.structure.model.density.inverting import NONE, SEVERAL, sole_causes
 from mcmcdebug.structure.model.density.latents import known_cases
-from mcmcdebug.structure.model.density.linking import NONE, SEVERAL, sole_causes
-from mcmcdebug.structure.model.density.quadrature import integrated
 from mcmcdebug.structure.model.density.replay import Declined, Replayer
-from mcmcdebug.structure.model.density.wiring import wire
 
 normal = stats.norm.logpdf
 ROOT = np.array([[1.0, 0.5, 0.2], [0.3, 2.0, -1.0], [0.1, 0.4, 0.7]])
@@ -168,7 +168,7 @@ READABLE = {
 @pytest.mark.parametrize("name", READABLE)
 def test_the_density_is_the_true_one_up_to_a_constant(name):
     simulate, true = READABLE[name]
-    density, rng = wire(Replayer(simulate, None), 0), np.random.default_rng(1)
+    density, rng = read_density(Replayer(simulate, None), 0), np.random.default_rng(1)
     cases = [simulate(rng) for _ in range(12)]
     gaps = [density(params, data) - true(params["x"], data) for params, data in cases]
     assert np.ptp(gaps) < 1e-7
@@ -184,7 +184,7 @@ def test_a_rescaled_draw_is_read_even_where_it_is_tiny(seed):
         prior = stats.gamma.logpdf(shape, 2, scale=0.5) + stats.gamma.logpdf(scale, 3)
         return prior + stats.weibull_min.logpdf(y, shape, scale=scale).sum()
 
-    density, rng = wire(Replayer(simulate, None), seed), np.random.default_rng(1)
+    density, rng = read_density(Replayer(simulate, None), seed), np.random.default_rng(1)
     gaps = [density(params, y) - true(y, **params) for params, y in map(simulate, [rng] * 12)]
     assert np.ptp(gaps) < 1e-6
 
@@ -198,7 +198,7 @@ INTEGRABLE = {
 @pytest.mark.parametrize("name", INTEGRABLE)
 def test_one_hidden_number_is_integrated_out(name):
     simulate, true = INTEGRABLE[name]
-    density, rng = wire(Replayer(simulate, None), 0), np.random.default_rng(1)
+    density, rng = read_density(Replayer(simulate, None), 0), np.random.default_rng(1)
     assert list(density.unread) == ["x"]
     gaps = [density.marginal()(params, data) - true(params["x"], data) for params, data in map(simulate, [rng] * 6)]
     assert np.ptp(gaps) < 1e-3
@@ -256,7 +256,7 @@ def test_what_cannot_be_undone_costs_only_its_own_variable(name, seed):
         other = rng.normal()
         return params | {"other": other}, (y, rng.normal(other))
 
-    density = wire(Replayer(simulate, None), seed)
+    density = read_density(Replayer(simulate, None), seed)
     assert [*density.unread, *density.unsure] == ["x"]
     params, data = (known_cases(density, 1, 5, lambda tape: tape) or [simulate(np.random.default_rng(0))])[0]
     change = density(params | {"other": 1.0}, data) - density(params | {"other": 0.0}, data)
@@ -268,19 +268,19 @@ def test_a_half_cauchy_scale_is_read_though_its_tail_swamps_the_data():
         tau, eta = abs(25 * rng.standard_cauchy()), rng.normal(size=3)
         return {"tau": tau, "eta": eta}, rng.normal(tau * eta, 0.01)
 
-    densities = [wire(Replayer(simulate, None), 100 * seed) for seed in range(20)]
+    densities = [read_density(Replayer(simulate, None), 100 * seed) for seed in range(20)]
     assert [density.unread for density in densities if density.unread] == []
 
 
 def test_a_generator_that_cannot_be_steered_is_declined():
     with pytest.raises(Declined):
-        wire(Replayer(x_then(standard, lambda x, r: np.random.Generator(np.random.SFC64()).normal(x)), None), 0)
+        read_density(Replayer(x_then(standard, lambda x, r: np.random.Generator(np.random.SFC64()).normal(x)), None), 0)
 
 
 def test_a_markov_chain_takes_as_many_replays_however_long_it_is():
     def replays(length):
         simulate = x_then(standard, lambda x, r: signal.lfilter([1], [1, -np.tanh(x)], r.normal(size=length)))
-        density = wire(Replayer(simulate, None), 0)
+        density = read_density(Replayer(simulate, None), 0)
         before = density.probe.replayer.runs
         assert np.isfinite(density(*simulate(np.random.default_rng(0))))
         return density.probe.replayer.runs - before
@@ -304,13 +304,13 @@ def test_a_markov_chain_takes_as_many_replays_however_long_it_is():
     ],
 )
 def test_a_state_that_simulate_cannot_draw_has_no_density(name, x):
-    assert wire(Replayer(READABLE[name][0], None), 0)({"x": x}, None) == -np.inf
+    assert read_density(Replayer(READABLE[name][0], None), 0)({"x": x}, None) == -np.inf
 
 
 @pytest.mark.parametrize(("name", "replays"), [("inverse gamma", 1), ("table", 1), ("coins", 4), ("matrix", 1)])
 def test_an_evaluation_takes_few_replays_and_survives_pickling(name, replays):
     simulate = READABLE[name][0]
-    density, case = wire(Replayer(simulate, None), 0), simulate(np.random.default_rng(0))
+    density, case = read_density(Replayer(simulate, None), 0), simulate(np.random.default_rng(0))
     level, copy = density(*case), pickle.loads(cloudpickle.dumps(density))
     assert copy(*case) == level
     assert copy.probe.replayer.runs == replays

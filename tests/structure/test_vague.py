@@ -23,7 +23,7 @@ def test_the_simulations_follow_the_prior_within_the_ranges_that_are_stated(cont
 
     context = context_of(md.Model(simulate))
     prior = context.once(usual_sample)
-    (low,), (high,) = context.user.taming.ranges["precision"]
+    (low,), (high,) = context.user.truncation.ranges["precision"]
     law, draws = stats.gamma(0.001, scale=1000), prior.variables["precision"].draws[:, 0]
     assert stats.kstest((law.sf(draws) - law.sf(high)) / (law.sf(low) - law.sf(high)), "uniform").pvalue > 1e-5
     assert all(0.1 < case.params["precision"] < 10 for case in prior.finite_cases)
@@ -38,7 +38,7 @@ def test_a_wide_prior_that_does_no_harm_is_left_as_it_is(context_of, design):
 
     context = context_of(md.Model(simulate))
     context.once(usual_sample)
-    assert context.user.taming is None
+    assert context.user.truncation is None
 
 
 def test_a_vague_prior_does_not_excuse_an_error_in_simulate():

@@ -15,8 +15,8 @@ from mcmcdebug.adapters.stan.free import FORMS, Form, has_form
 from mcmcdebug.adapters.stan.program import StanProgram
 from mcmcdebug.adapters.stan.server import Answer, Server
 from mcmcdebug.core.errors import ProgramError, Refusal, UsageError
-from mcmcdebug.core.foreign import ForeignDensity, Rejection
 from mcmcdebug.core.marks import Line
+from mcmcdebug.core.model import ForeignDensity, Rejection
 from mcmcdebug.core.values import Case, Params, described, quoted
 
 _PROBLEMS = {

@@ -13,10 +13,10 @@ from mcmcdebug.core.results import Entry, Finding, Record, Witness
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
-from mcmcdebug.execution.guarding.invalid import NAN_HELP
+from mcmcdebug.execution.guarding.failures import NAN_HELP
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.montecarlo import describe, power
-from mcmcdebug.montecarlo.experiments.batched import BatchedExperiment, Draws, Gauge, reaches, shares_draws
+from mcmcdebug.montecarlo.experiments.batched import BatchedExperiment, BatchStatistics, Draws, reaches, shares_draws
 from mcmcdebug.montecarlo.replicates import Arm, Sample, extend
 from mcmcdebug.montecarlo.sequential import Decision, screen_then_confirm
 from mcmcdebug.montecarlo.statistics import LEAST_SCALE
@@ -60,22 +60,22 @@ def check_batched(case: OnTarget, settings: Settings, share: float) -> Report:
 
 def _records(context: Context, case: OnTarget, share: float) -> Iterator[Record]:
     rng = context.rng("batched", "pilot")
-    gauge = Gauge.of(case.target.log_density, context.terms.level, case.target.draw(rng, SCALE_DRAWS))
+    chosen = BatchStatistics.of(case.target.log_density, context.terms.level, case.target.draw(rng, SCALE_DRAWS))
     start = case.draw(rng, case.chains)
     first = _advance(context.user, start, rng, 1)
     if still := _lasting_stillness(context.user, case, start, rng):
         yield still
         yield Entry(case.name, "skipped", still.message)
         return
-    steps = QUICK_STEPS if _pull(gauge, start, first) > QUICK_PULL else STEPS
-    test = _Test(context, case, BatchedExperiment(case.draw, _advance, gauge, steps, case.chains), share)
+    steps = QUICK_STEPS if _pull(chosen, start, first) > QUICK_PULL else STEPS
+    test = _Test(context, case, BatchedExperiment(case.draw, _advance, chosen, steps, case.chains), share)
     decision = test.on_every_chain()
     if test.chains_depend(decision):
         yield _sharing(case)
         decision = test.on_single_chains()
     elif decision.result == "confirmed" and _has_memory(case, start[0]):
         decision = test.after_burn_in()
-    yield from _conclusion(case, decision, gauge, whole_numbers=start.dtype.kind != "f")
+    yield from _conclusion(case, decision, chosen, whole_numbers=start.dtype.kind != "f")
 
 
 @dataclass(frozen=True)
@@ -147,9 +147,9 @@ def _has_memory(case: OnTarget, x: Draws) -> bool:
     return isinstance(case.func, JaxKernel) and case.func.has_memory(case.target.log_density, x)
 
 
-def _pull(gauge: Gauge, start: Draws, end: Draws) -> float:
+def _pull(chosen: BatchStatistics, start: Draws, end: Draws) -> float:
     """Return how much of its start one step forgets, in the statistic that it changes least."""
-    before, after = (gauge(x)[1][: 2 * gauge.dim + 1] for x in (start, end))
+    before, after = (chosen(x)[1][: 2 * chosen.dim + 1] for x in (start, end))
     return float(np.min((after - before).var(axis=1) / (2 * before.var(axis=1) + LEAST_SCALE**2)))
 
 
@@ -212,9 +212,11 @@ def _sharing(case: OnTarget) -> Finding:
     )
 
 
-def _conclusion(case: OnTarget, decision: Decision, gauge: Gauge, *, whole_numbers: bool) -> Iterator[Record]:
+def _conclusion(
+    case: OnTarget, decision: Decision, chosen: BatchStatistics, *, whole_numbers: bool
+) -> Iterator[Record]:
     if decision.result == "clear":
-        claim = power.claim(reaches(decision.screens, gauge, whole_numbers=whole_numbers), _spent(decision), sd="sd")
+        claim = power.claim(reaches(decision.screens, chosen, whole_numbers=whole_numbers), _spent(decision), sd="sd")
         yield Entry(case.name, "passed", claim)
     elif decision.result == "fades":
         yield Entry(case.name, "passed", "a bias after a short burn-in fades after a longer one")

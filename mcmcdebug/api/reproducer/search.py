@@ -32,7 +32,7 @@ def with_small_test(session: Session, user: UserCode, findings: list[Finding], f
     """Give the first fault that can be repeated exactly a test that can be pasted, unless the run is in a hurry."""
     if _hurried(session) or user.model.lacks == "log_joint" or any(finding.code == Code.HANG for finding in findings):
         return findings
-    if user.taming or user.forms.derived:  # a pasted test would call `simulate` and `log_joint` as they are
+    if user.truncation or user.forms.derived:  # a pasted test would call `simulate` and `log_joint` as they are
         return findings
     updates = {update.name: update for update in user.updates}
     for index, finding in enumerate(findings):

@@ -4,6 +4,7 @@ Grosse and Duvenaud (2014, arXiv:1412.5218) test this identity on conditionals t
 is read off the draws.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,22 +13,27 @@ import numpy as np
 from scipy.special import ndtr
 
 from mcmcdebug.audit.explain import mistakes, plots
-from mcmcdebug.audit.measure import calculus, densities
+from mcmcdebug.audit.measure import calculus, densities, paths
 from mcmcdebug.audit.measure.densities import Drawing
 from mcmcdebug.audit.measure.probe import Unmeasurable, changed
-from mcmcdebug.audit.rules import tails
 from mcmcdebug.audit.trial import HARMLESS, IMPOSSIBLE, Account, Attempt, Block, Move, Rule, Section, Trial
 from mcmcdebug.core.values import Floats
 
 # Points are wide, to magnify errors, but within the range over which folds are looked for.
 POINTS, SPREAD, WIDEST = 3, 1.4, 2.5
-LINE = np.linspace(-tails.FARTHEST, tails.FARTHEST, 13)
+# The scores of a tail, where code that was written by hand has branches of its own. A thousandth of the mass is beyond.
+TAIL_START, TAIL_END = 2.6, 3.3
+LINE = np.linspace(-TAIL_END, TAIL_END, 13)
 # So many of the first trials look for a bound that clips the draws.
 LOOKS = 16
 # No draw goes further than this. A state whose log density is less than `NEAR` below the draws' must be within reach.
 FARTHEST, NEAR = 7.0, 6.0
 # Gauss-Legendre points between two values of a line, for the mass that log_joint puts there.
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(6)
+# A bound matters if the draws come to it at this share of their usual slope. A floor against underflow does not.
+STEEP = 0.05
+# A pile of draws at one value counts as this large an error for its whole mass.
+PILE = 10.0
 
 
 def trial(attempt: Attempt) -> Trial | None:
@@ -38,13 +44,13 @@ def trial(attempt: Attempt) -> Trial | None:
     points = np.clip(SPREAD * attempt.rng.standard_normal((POINTS, len(trace.keys))), -WIDEST, WIDEST)
     points[0] /= 10  # near the mode, for greedy mode
     drawing = Drawing(attempt.probe, attempt.tape, trace, points)
-    if _may_be_clipped(attempt, drawing) and (move := tails.pile(drawing)):
+    if _may_be_clipped(attempt, drawing) and (move := pile(drawing)):
         piled = Trial(attempt.probe, CLIPPED, [move], trace.draws)
         if piled.failed and _forgets(attempt, drawing, Move(trace.y, move.x, 0.0, 0.0)):
             return piled
     result = _measured(drawing, points)
     with suppress(Unmeasurable):
-        if not result.failed and (far := _measured(*(tail := tails.far_out(drawing, points[0], attempt.rng)))).failed:
+        if not result.failed and (far := _measured(*(tail := _far_out(drawing, points[0], attempt.rng)))).failed:
             result, drawing = far, tail[0]
     if not result.failed:
         return _within_reach(drawing, result)
@@ -171,7 +177,7 @@ def _of_pile(trials: Sequence[Trial], count: str) -> Iterator[Account]:
     probe, [move] = trials[0].probe, trials[0].moves
     index = int(changed(move.x, move.y)[0])
     yield Account(
-        f"{move.error / tails.PILE:.1%} of its draws of `{probe.name(index)}` are exactly {move.y[index]:.4g}, "
+        f"{move.error / PILE:.1%} of its draws of `{probe.name(index)}` are exactly {move.y[index]:.4g}, "
         f"where `{probe.terms.density}` has no such pile; they pile up {count}",
         "clipped draw",
         "draw from the distribution that is truncated at the bound, or draw again until the value is inside",
@@ -181,3 +187,44 @@ def _of_pile(trials: Sequence[Trial], count: str) -> Iterator[Account]:
 CLIPPED = Rule(name="direct draw", trial=trial, explain=_of_pile, plots=lambda trials: ())
 # A pass holds at the states tried, so some sampling is still needed after it.
 RULE = Rule(name="direct draw", trial=trial, explain=mistakes.of_draw, plots=plots.densities, sampling_needed=0.05)
+
+
+def _far_out(drawing: Drawing, centre: Floats, rng: np.random.Generator) -> tuple[Drawing, Floats]:
+    """Return a drawing that can be measured at `centre` and in the tail of one entry, and those two points."""
+    points = np.array([centre, centre])
+    points[1, rng.integers(drawing.size)] = rng.choice([-1, 1]) * rng.uniform(TAIL_START, TAIL_END)
+    try:
+        densities.measure(drawing, points)
+    except Unmeasurable:  # its values follow its draws in another way there
+        drawing = copy.copy(drawing)
+        drawing.link = None
+    return drawing, points
+
+
+def pile(drawing: Drawing) -> Move | None:
+    """Return a move to a value at which draws pile up, as at a bound that clips them, if ``log_joint`` has no pile."""
+    if drawing.size != len(drawing.moved):
+        return None
+    for side in (-1.0, 1.0):
+        with suppress(Unmeasurable):
+            near, far = (_at(drawing, side * score) for score in (TAIL_END - 0.2, TAIL_END))
+            for index in np.flatnonzero(near == far)[:3] if (near == far).any() and drawing.is_elementwise else ():
+                if move := _pile(drawing, int(index), side, far[index]):
+                    return move
+    return None
+
+
+def _at(drawing: Drawing, score: float) -> Floats:
+    return drawing(np.full(drawing.size, score))[drawing.moved]
+
+
+def _pile(drawing: Drawing, index: int, side: float, bound: float) -> Move | None:
+    edge = paths.edge(lambda score: bool(_at(drawing, score)[index] == bound), side * TAIL_END, -side * TAIL_END, ())
+    close, closer, away = (_at(drawing, edge - side * step)[index] - bound for step in (2e-3, 1e-3, 1.0))
+    if not (away and abs(close / 2e-3) > STEEP * abs(away) and abs(close - 2 * closer) < 0.1 * abs(close)):
+        return None
+    x, y = drawing.trace.y.copy(), drawing.trace.y.copy()
+    x[drawing.moved[index]], y[drawing.moved[index]] = bound + closer, bound
+    gain = drawing.probe.gain(x, y)
+    is_continuous = abs(gain) < 3 * abs(drawing.probe.gain(2 * x - y, x)) + drawing.probe.tolerance
+    return Move(x, y, gain + PILE * paths.mass((side * edge, np.inf)), gain) if is_continuous else None

@@ -1,6 +1,8 @@
 """The chains of one run as they were saved, which need not be of one length."""
 
-from collections.abc import Iterable
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.chains.naming import chain_names
 from mcmcdebug.chains.plots import spaced
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError
@@ -63,7 +64,7 @@ class Reading:
     @cached_property
     def names(self) -> list[str]:
         """What to call each chain, so that its owner can find it however their files count."""
-        return chain_names([(block.source, block.draws.n_chains) for block in self.blocks])
+        return _chain_names([(block.source, block.draws.n_chains) for block in self.blocks])
 
     @cached_property
     def draws(self) -> Draws:
@@ -112,3 +113,27 @@ def _chain(block: Block, index: int) -> Chain:
         {name: array[index] for name, array in block.statistics.items()},
         draws.n_draws,
     )
+
+
+def _chain_names(blocks: Sequence[tuple[str, int]]) -> list[str]:
+    """Name each chain, given the source and the number of chains of each block that was read.
+
+    A chain of an array goes by its index, and one that has a file to itself by that file. The others go by their place,
+    as "the 2nd chain", which means the same however a column numbers them.
+    """
+    if len(blocks) == 1:
+        return [f"chain {index}" for index in range(blocks[0][1])] if blocks[0][1] > 1 else ["the chain"]
+    sources = [source for source, count in blocks for _ in range(count)]
+    totals, seen, names = Counter(sources), Counter[str](), []
+    short = {source: os.path.basename(source) for source in totals}
+    shown = short if len(set(short.values())) == len(short) else {source: source for source in totals}
+    for source in sources:
+        seen[source] += 1
+        place = f"the {_ordinal(seen[source])} chain" + (f" of {shown[source]}" if len(totals) > 1 else "")
+        names.append(place if totals[source] > 1 else shown[source])
+    return names
+
+
+def _ordinal(number: int) -> str:
+    suffix = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{suffix}"

@@ -57,7 +57,6 @@ def findings(reading: Reading, ignored: Collection[str]) -> Iterator[Finding]:
     yield Finding(
         severity="warning",
         kind="search",
-        check="trace",
         code="excursion",
         culprit="sampler",
         message=f"a chain makes an excursion, far from all other draws, in {quoted(seen.label for seen in found)}",

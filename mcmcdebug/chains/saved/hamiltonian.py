@@ -231,7 +231,6 @@ def _finding(code: str, message: str, remedy: str, **details: Any) -> Finding:
     return Finding(
         severity="warning",
         kind="search",
-        check="mixing",
         code=code,
         culprit="sampler",
         message=message,

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mcmcdebug.chains import causes, diagnosis, plots
 from mcmcdebug.chains.diagnosis import APART_RHAT, GOOD_ESS, GOOD_RHAT, Cause, Quantity
 from mcmcdebug.chains.prior import WATCHED
 from mcmcdebug.chains.readers.columns import array_name
 from mcmcdebug.chains.readers.reading import Reading
-from mcmcdebug.chains.saved import labels, survey
-from mcmcdebug.chains.saved.survey import BAD, Limits, Suspect
+from mcmcdebug.chains.saved import survey
+from mcmcdebug.chains.saved.survey import BAD, Arrays, Limits, Suspect
 from mcmcdebug.core import convergence
 from mcmcdebug.core.errors import Skip
 from mcmcdebug.core.results import Entry, Finding, Plot, Record, Severity
 from mcmcdebug.core.values import quoted
+from mcmcdebug.structure.model.symmetry import MOST_LABELS, numbered_groups
 
 # Healthy Metropolis and Gibbs chains often miss these by chance, so missing them is only a note.
 GOOD = Limits(GOOD_RHAT, GOOD_ESS, GOOD_ESS)
@@ -24,6 +29,9 @@ ROWS = 12
 
 _AFTER_DIVERGENCES = "mend the divergences before you run longer"
 _CAPTION = "Chains that mix well overlap, and cross each other's range many times."
+# Sorting overlapping components blurs a fault in one of them, so it proves nothing. Sorted draws of one distribution
+# lie at most 1.4 of their sd apart; components this far apart are distinct.
+DISTINCT = 2.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ def measure(reading: Reading) -> Measured:
     quantities = survey.measure(arrays, ranked)
     if reading.fullest.n_chains < len(reading.chains):
         arrays, quantities = _with_short_chains(reading, quantities)
-    return Measured(ranked, quantities, labels.switched(arrays, list(filter(BAD.broken_by, quantities))))
+    return Measured(ranked, quantities, _switched(arrays, list(filter(BAD.broken_by, quantities))))
 
 
 def records(reading: Reading, measured: Measured) -> Iterator[Record]:
@@ -115,7 +123,6 @@ def _finding(severity: Severity, short: list[Quantity], reading: Reading, measur
     return Finding(
         severity=severity,
         kind="search",
-        check="mixing",
         code=code,
         culprit="sampler",
         message=message,
@@ -169,7 +176,6 @@ def _switching(names: list[str]) -> Finding:
     return Finding(
         severity="note",
         kind="model",
-        check="mixing",
         code="label_switching",
         culprit="model",
         message=f"the labels of {quoted(names)} seem to switch",
@@ -184,3 +190,58 @@ def _plot(reading: Reading, quantity: Quantity, points: int = plots.MOST_POINTS)
     length = quantity.chains.shape[1]
     names = [name for name, chain in zip(reading.names, reading.chains, strict=True) if chain.length >= length]
     return plots.extreme_paths(quantity.label, list(quantity.chains), names, _CAPTION, points=points)
+
+
+class View(NamedTuple):
+    """Draws in a form that would not change with the labels. `telling` is whether it shows distinct components."""
+
+    draws: NDArray[Any]
+    telling: bool
+
+
+def _switched(arrays: Arrays, bad: list[Quantity]) -> list[str]:
+    """Return the variables of `bad`, if every one of them mixes well once labels are set aside."""
+    if len(bad) < 2:  # a switch moves at least two coordinates
+        return []
+    names = {quantity.variable for quantity in bad}
+    telling = False
+    for array in _grouped(arrays, names):
+        view = next(filter(_mixes, _label_free(array)), None)
+        if view is None:
+            return []
+        telling |= view.telling
+    return [name for name in arrays if name in names] if telling else []
+
+
+def _mixes(view: View) -> bool:
+    return not any(map(BAD.broken_by, survey.measure({"view": view.draws})))
+
+
+def _grouped(arrays: Arrays, names: set[str]) -> Iterator[NDArray[Any]]:
+    """Yield the named variables, with numbered ones such as mu1 and mu2 stacked as one array."""
+    alone = set(names)
+    for group in numbered_groups(list(arrays)):
+        if alone & set(group) and len({arrays[name].shape for name in group}) == 1:
+            alone -= set(group)
+            yield np.stack([arrays[name] for name in group], axis=-1)
+    yield from (arrays[name] for name in sorted(alone))
+
+
+def _label_free(array: NDArray[Any]) -> Iterator[View]:
+    """Yield a view for each way in which a variable could hold labels."""
+    for axis in range(2, array.ndim):
+        if 1 < array.shape[axis] <= MOST_LABELS:
+            yield _sorted(array, axis)
+    if array.ndim == 2 and array.min() >= 0 and array.max() <= 1:
+        # A lone weight that visits p and 1 - p may just have two modes.
+        yield View(np.minimum(array, 1.0 - array), telling=False)
+    table = survey.flat(array)
+    if table.shape[2] > 2 and (array == array.astype(float).round()).all():
+        yield View(table[:, :, 1:] == table[:, :, :-1], telling=True)
+
+
+def _sorted(array: NDArray[Any], axis: int) -> View:
+    ordered = np.moveaxis(np.sort(array, axis=axis), axis, -1).astype(float)
+    centres, spreads = ordered.mean(axis=(0, 1)), ordered.std(axis=(0, 1))
+    distinct = np.diff(centres) > DISTINCT * (spreads[..., 1:] + spreads[..., :-1]) / 2
+    return View(ordered, bool(distinct.any()))

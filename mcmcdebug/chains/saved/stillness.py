@@ -73,7 +73,6 @@ def _constant(severity: Severity, facts: dict[str, list[str]], still: dict[str, 
     return Finding(
         severity=severity,
         kind="code",
-        check="trace",
         code="constant",
         culprit="sampler",
         message=f"{part}{quoted(facts)} {'is' if len(facts) == 1 else 'are'} constant",
@@ -178,7 +177,6 @@ def identical(reading: Reading) -> Iterator[Finding]:
         yield Finding(
             severity="warning",
             kind="code",
-            check="mixing",
             code="identical",
             culprit="sampler",
             message="some chains are identical, so their agreement shows nothing",

@@ -82,7 +82,6 @@ def _flat(ridges: list[Ridge], axes: list[Axis], known: PriorSummary, density: s
     return Finding(
         severity="warning",
         kind="model",
-        check="identifiability",
         code="flat_direction",
         culprit="model",
         message=f"the data cannot tell {quoted(labels)} apart: only the prior limits one combination of them",
@@ -102,7 +101,6 @@ def _symmetric(symmetry: Symmetry, has_data: bool, density: str) -> Finding:
     return Finding(
         severity="warning" if has_data else "note",
         kind="model",
-        check="identifiability",
         code="symmetry",
         culprit="model",
         message=f"the labels of {names} can switch" if labels else f"the sign of {names} is not identified",

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmcdebug.chains import agreement, causes, diagnosis, levels, plots
-from mcmcdebug.chains.agreement import Mixing
-from mcmcdebug.chains.diagnosis import Cause, Quantity, separate_modes
+from mcmcdebug.chains.diagnosis import Cause, Quantity
 from mcmcdebug.chains.running import chainsets, divergences, remedies, steps
 from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.chains.running.runs import Run
@@ -33,20 +32,20 @@ CREEPING = 0.7
 
 
 class Measured(NamedTuple):
-    """The chains on one data set, and their most suspect columns, the smallest ESS first."""
+    """The chains on one data set, and their most suspect quantities by column, the smallest ESS first."""
 
     chain_set: ChainSet
-    found: list[Mixing]
+    found: dict[int, Quantity]
+
+    @property
+    def worst(self) -> int:
+        """The first of those columns."""
+        return next(iter(self.found))
 
     @property
     def doubtful(self) -> bool:
         """Whether a longer run is called for."""
-        return any(mixing.rhat > DOUBTFUL_RHAT or mixing.ess < DOUBTFUL_ESS for mixing in self.found)
-
-    @property
-    def apart(self) -> bool:
-        """Whether the chains are in different modes."""
-        return separate_modes(self.chain_set.table[:, :, self.found[0].column])
+        return any(quantity.rhat > DOUBTFUL_RHAT or quantity.bulk < DOUBTFUL_ESS for quantity in self.found.values())
 
 
 def run(context: Context) -> Iterator[Record]:
@@ -61,15 +60,15 @@ def run(context: Context) -> Iterator[Record]:
     chosen, suspect = _telling(measured, len(chain_sets))
     if suspect and _may_run_longer(context):
         longer = chainsets.longer(context, chosen.chain_set, LONGER * chainsets.sweeps(context))
-        chosen = Measured(longer, agreement.measure(longer.table, MEASURED) or chosen.found)
+        chosen = Measured(longer, _most_suspect(longer) or chosen.found)
     chain_set, found = chosen
     if suspect and (bad := _bad_columns(chain_set, found)):
         doubtful = sum(one.doubtful for one in measured)
         yield Entry(culprit, "warned", _fact(chain_set, bad[0]))
         yield _slow(context, chain_set, bad, doubtful, len(chain_sets))
     else:
-        yield Entry(culprit, "passed", _fact(chain_set, found[0].column))
-        yield _paths(chain_set, found[0].column)
+        yield Entry(culprit, "passed", _fact(chain_set, chosen.worst))
+        yield _paths(chain_set, chosen.worst)
         if suspect:
             yield from _could_be_faster(context, chosen)
 
@@ -81,18 +80,23 @@ def _stuck(chain_sets: Sequence[ChainSet]) -> list[tuple[ChainSet, Run]]:
 
 def _measured(chain_sets: Sequence[ChainSet]) -> list[Measured]:
     """Measure each data set on which something varies, and put the worst first."""
-    measured = [Measured(chain_set, agreement.measure(chain_set.table, MEASURED)) for chain_set in chain_sets]
+    measured = [Measured(chain_set, _most_suspect(chain_set)) for chain_set in chain_sets]
     if measured := [one for one in measured if one.found]:
-        return sorted(measured, key=lambda one: (not one.doubtful, one.found[0].ess))
+        return sorted(measured, key=lambda one: (not one.doubtful, one.found[one.worst].bulk))
     watch = chain_sets[0].watch
     but = " but labels or signs" if watch.relabellings or watch.unsigned else ""
     raise Skip(f"nothing{but} varied from draw to draw, or there were too few draws")
 
 
+def _most_suspect(chain_set: ChainSet) -> dict[int, Quantity]:
+    found = ((column, _quantity(chain_set, column)) for column in agreement.suspects(chain_set.table, MEASURED))
+    return dict(sorted((pair for pair in found if not np.isnan(pair[1].bulk)), key=lambda pair: pair[1].bulk))
+
+
 def _telling(measured: list[Measured], data_sets: int) -> tuple[Measured, bool]:
     """Choose the data set to report on, and tell whether it is under suspicion."""
     doubtful = [one for one in measured if one.doubtful]
-    if apart := next((one for one in doubtful if one.apart), None):
+    if apart := next((one for one in doubtful if one.found[one.worst].apart), None):
         return apart, True
     # The second worst stands for half of the data sets, where the worst may be a freak.
     needed = min(2, data_sets)
@@ -101,15 +105,14 @@ def _telling(measured: list[Measured], data_sets: int) -> tuple[Measured, bool]:
     return measured[0], False
 
 
-def _bad_columns(chain_set: ChainSet, found: list[Mixing]) -> list[int]:
+def _bad_columns(chain_set: ChainSet, found: dict[int, Quantity]) -> list[int]:
     """Return the columns of `found` that mix badly and, if any do, the worst of each other variable that does."""
-    chosen = [mixing.column for mixing in found if _is_bad(chain_set, mixing)]
+    chosen = [column for column, quantity in found.items() if _is_bad(quantity)]
     return list(dict.fromkeys(chosen + _bad_leaders(chain_set))) if chosen else []
 
 
-def _is_bad(chain_set: ChainSet, mixing: Mixing) -> bool:
-    chains, draws, _ = chain_set.table.shape
-    return mixing.rhat > BAD_RHAT or mixing.ess * SLOW_SWEEPS < chains * draws
+def _is_bad(quantity: Quantity) -> bool:
+    return quantity.rhat > BAD_RHAT or quantity.bulk * SLOW_SWEEPS < quantity.chains.size
 
 
 def _bad_leaders(chain_set: ChainSet) -> list[int]:
@@ -118,8 +121,7 @@ def _bad_leaders(chain_set: ChainSet) -> list[int]:
     leaders: dict[str, int] = {}
     for column in agreement.suspects(table, len(columns)):
         leaders.setdefault(columns[column].variable, column)
-    measured = ((column, agreement.measure(table[:, :, [column]], 1)) for column in leaders.values())
-    return [column for column, found in measured if found and _is_bad(chain_set, found[0])]
+    return [column for column in leaders.values() if _is_bad(_quantity(chain_set, column))]
 
 
 def _slow(context: Context, chain_set: ChainSet, bad: list[int], doubtful: int, data_sets: int) -> Finding:
@@ -141,11 +143,10 @@ def _slow(context: Context, chain_set: ChainSet, bad: list[int], doubtful: int, 
 def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
     """Chains that are sluggish, and no worse, get a note if there is a remedy to name."""
     chain_set, found = measured
-    chains, draws, _ = chain_set.table.shape
-    columns = [mixing.column for mixing in found if mixing.ess * SLUGGISH_SWEEPS < chains * draws]
-    if columns and (known := _causes(context, chain_set, [_quantity(chain_set, column) for column in columns])):
-        first = next(column for column in columns if known[0].covers(_quantity(chain_set, column)))
-        message = f"`{_quantity(chain_set, first).name}` could mix faster: {known[0].brief}"
+    slow = {column: one for column, one in found.items() if one.bulk * SLUGGISH_SWEEPS < one.chains.size}
+    if slow and (known := _causes(context, chain_set, list(slow.values()))):
+        first = next(column for column in slow if known[0].covers(slow[column]))
+        message = f"`{slow[first].name}` could mix faster: {known[0].brief}"
         words = Words("sluggish", message, known[0].help, [_fact(chain_set, first), known[0].fact], known)
         yield replace(_finding(chainsets.culprit(context), words, chain_set, [first]), severity="note")
 
@@ -229,7 +230,6 @@ def _finding(culprit: str, words: Words, chain_set: ChainSet, columns: list[int]
     return Finding(
         severity="warning",
         kind="search",
-        check="mixing",
         code=words.code,
         culprit=culprit,
         message=words.message,

@@ -90,7 +90,6 @@ def _finding(misfits: list[Replicated], chain_set: ChainSet) -> Finding:
     return Finding(
         severity="warning",
         kind="model",
-        check="posterior_predictive",
         code="misfit",
         culprit="model",
         message=f"the model does not reproduce {misfits[0].name}",

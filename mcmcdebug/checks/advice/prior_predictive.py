@@ -25,7 +25,7 @@ def run(context: Context) -> Iterator[Record]:
     """Summarise each variable, the data and the user's statistics over the sample from the prior."""
     _require_ranges(context)
     cases = context.once(usual_sample).cases
-    if context.user.taming:
+    if context.user.truncation:
         cases = tuple(_untruncated(context, len(cases))) or cases
     yield from _variables(cases, context.user.forms.sentinels)
     for name in context.user.model.statistics:
@@ -99,7 +99,6 @@ def _finding(
     return Finding(
         severity="warning",
         kind="model",
-        check="prior_predictive",
         culprit="model",
         message=message,
         help=remedy,

@@ -170,7 +170,6 @@ def _too_sure(culprit: str, facts: dict[str, str], figures: tuple[Plot, ...]) ->
     return Finding(
         severity="warning",
         kind="search",
-        check="recovery",
         code="poor_coverage",
         culprit=culprit,
         message=f"the intervals for {quoted(facts)} miss the truth too often",
@@ -186,7 +185,6 @@ def _lost(culprit: str, lost: dict[str, list[str]], figures: tuple[Plot, ...]) -
     return Finding(
         severity="warning",
         kind="search",
-        check="recovery",
         code="not_recovered",
         culprit=culprit,
         message=f"the chains do not come back to the true {quoted(lost)}",
@@ -277,7 +275,6 @@ def _too_little_data(results: Mapping[str, Recovered | None], known: PriorSummar
         yield Finding(
             severity="warning" if nothing else "note",
             kind="model",
-            check="recovery",
             code="little_data",
             culprit="model",
             message=f"the data say little about {quoted(vague)}",

@@ -73,7 +73,6 @@ def _seldom_draws(update: Update, motion: Motion) -> Finding:
     return Finding(
         severity="note",
         kind="search",
-        check="tuning",
         code="seldom_moves",
         culprit=update.name,
         message=f"{update.name} moves {quoted(motion.variables)} only {100 * motion.rate:.2g}% of the time",
@@ -169,7 +168,6 @@ def _wanders(context: Context, update: Update, motions: list[Motion], lost: int)
             return Finding(
                 severity="warning",
                 kind="search",
-                check="tuning",
                 code="wandering",
                 culprit=update.name,
                 message=f"{update.name} wanders at random where the target is flat",
@@ -208,7 +206,6 @@ def _finding(
     return Finding(
         severity="warning",
         kind="search",
-        check="tuning",
         code="step_size",
         culprit=update.name,
         message=message,

@@ -68,7 +68,6 @@ def _records(context: Context, structure: SamplerStructure, result: Audit) -> It
     if result.agrees:
         yield Entry(group.name, "passed", together + _what_passed(context, result), " and ".join(result.left_out))
         yield Comparison(
-            check="audit",
             subject=group.name,
             variables=group.variables,
             agrees=True,
@@ -134,7 +133,6 @@ def _difference(context: Context, structure: SamplerStructure, result: Audit, fa
     alike = [trial for trial in failed if trial.rule is failed[0].rule]
     aged = f"a first sweep does not show it; this is with what the sampler holds after {result.age:,} sweeps"
     return Comparison(
-        check="audit",
         subject=name,
         variables=_variables(structure, result, failed),
         agrees=False,

@@ -17,8 +17,7 @@ from mcmcdebug.execution.forecast import duration
 from mcmcdebug.execution.parallel import resume
 from mcmcdebug.montecarlo import describe, power
 from mcmcdebug.montecarlo.experiments import far_off, fit_premises
-from mcmcdebug.montecarlo.experiments.ranks import ecdf_gap, simultaneous_band
-from mcmcdebug.montecarlo.experiments.sbc import COMPARED, RankExperiment
+from mcmcdebug.montecarlo.experiments.sbc import COMPARED, RankExperiment, ecdf_gap, simultaneous_band
 from mcmcdebug.montecarlo.replicates import CONFIRM_BUDGET, Arm, Sample
 from mcmcdebug.montecarlo.sequential import Decision, Search, search_with
 from mcmcdebug.montecarlo.statistics import choose_statistics
@@ -128,7 +127,6 @@ def _resume_note(context: Context) -> Iterator[Finding]:
     yield Finding(
         severity="note",
         kind="code",
-        check="calibration",
         code="not_resumed",
         culprit="fit",
         message=message,
@@ -234,7 +232,7 @@ def _records(decision: Decision, experiment: RankExperiment, witness: Witness | 
         if experiment.twin:
             text += "; without the log joint each takes two fits, and errors in dependence are harder to see"
         yield Entry("fit", "passed", text)
-        yield Comparison(check="calibration", subject="fit", variables=variables, agrees=True)
+        yield Comparison(subject="fit", variables=variables, agrees=True)
     if decision.result == "clear":
         yield _rank_plot(screen)
         return
@@ -244,7 +242,6 @@ def _records(decision: Decision, experiment: RankExperiment, witness: Witness | 
         yield Finding(
             severity="warning",
             kind="search",
-            check="calibration",
             code="short_runs_biased",
             culprit="fit",
             variables=variables,
@@ -258,7 +255,6 @@ def _records(decision: Decision, experiment: RankExperiment, witness: Witness | 
     else:
         yield Entry("fit", "failed", evidence[0])
         yield Comparison(
-            check="calibration",
             subject="fit",
             variables=variables,
             agrees=False,
@@ -275,7 +271,6 @@ def _far_records(far: far_off.FarOff, variables: tuple[str, ...]) -> Iterator[Re
     if far.cause == "wrong":
         yield Entry("fit", "failed", fact)
         yield Comparison(
-            check="calibration",
             subject="fit",
             variables=variables,
             agrees=False,
@@ -292,7 +287,6 @@ def _far_records(far: far_off.FarOff, variables: tuple[str, ...]) -> Iterator[Re
         yield Finding(
             severity="warning",
             kind="search",
-            check="calibration",
             code="far_off_runs",
             culprit="fit",
             variables=variables,

@@ -16,8 +16,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
 from mcmcdebug.core.values import GATHERED_ROUNDING, Case, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
-from mcmcdebug.execution.guarding.failures import failure
-from mcmcdebug.execution.guarding.invalid import OUTSIDE_HELP
+from mcmcdebug.execution.guarding.failures import OUTSIDE_HELP, failure
 from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import PriorSample, require_model
 from mcmcdebug.structure.sampler.groups import SamplerStructure, UpdateGroup, require_structure
@@ -32,7 +31,7 @@ LOADS = 4
 # A value this near to a whole number may be one, computed in floats.
 WHOLE = 1e-6
 
-_note = partial(Finding, severity="note", kind="code", check="contract")
+_note = partial(Finding, severity="note", kind="code")
 
 
 def run(context: Context) -> Iterator[Record]:
@@ -252,7 +251,6 @@ def _outside(context: Context, group: UpdateGroup, case: Case) -> Iterator[Recor
     evidence = f"`{group.name}` moves from inside the support to the state shown, where {density} {there}"
     yield Entry(group.name, "failed", evidence)
     yield Comparison(
-        check="contract",
         subject=group.name,
         variables=group.variables,
         agrees=False,

@@ -6,8 +6,8 @@ from functools import partial
 
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.foreign import ForeignDensity
 from mcmcdebug.core.marks import Line, marked_source
+from mcmcdebug.core.model import ForeignDensity
 from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
@@ -16,10 +16,10 @@ from mcmcdebug.montecarlo.experiments.barker import BarkerExperiment
 from mcmcdebug.montecarlo.replicates import Arm
 from mcmcdebug.montecarlo.sequential import Decision, screen_then_confirm
 from mcmcdebug.structure.model import data_use
+from mcmcdebug.structure.model.density.change_of_variables import simulated_density
 from mcmcdebug.structure.model.density.comparison import Outcome, compare, derived_variables, possible
 from mcmcdebug.structure.model.density.difference import explain
 from mcmcdebug.structure.model.density.replay import Declined
-from mcmcdebug.structure.model.density.wiring import simulated_density
 from mcmcdebug.structure.model.prior_sample import PriorSample, require_model, small_samples
 from mcmcdebug.structure.sampler.constraints import Freedom, equality, freedom
 
@@ -92,7 +92,7 @@ def examine(context: Context, subject: str, hint: Mapping[str, float] | None = N
         digits = math.ceil(math.log10(max([FINEST, *(abs(pair.gap) for pair in outcome.pairs)])))
         how = f"as a density of {quoted(outcome.chart)}" if outcome.chart else f"to 1e{digits}"
         yield Entry(subject, "passed", f"log_joint matches the density of what simulate draws, {how}")
-        yield Comparison(check="density", subject=subject, variables=(subject,), agrees=True, witness=Witness("law"))
+        yield Comparison(subject=subject, variables=(subject,), agrees=True, witness=Witness("law"))
     else:
         yield from _disagreement(context, subject, outcome)
 
@@ -103,7 +103,7 @@ def _derived(context: Context, name: str) -> Iterator[Record]:
     free = (n for n, variable in require_model(context).variables.items() if not variable.constant and n not in derived)
     if all(context.once(compare, other).agrees for other in free):
         yield Entry(name, "passed", text)
-        yield Comparison(check="density", subject=name, variables=(name,), agrees=True, witness=Witness("law"))
+        yield Comparison(subject=name, variables=(name,), agrees=True, witness=Witness("law"))
     else:
         yield Entry(name, "skipped", text)
 
@@ -113,7 +113,6 @@ def _disagreement(context: Context, name: str, outcome: Outcome) -> Iterator[Rec
     lines = _foreign_lines(context, name, with_data=difference.involves_data)
     yield Entry(name, "failed", difference.facts[0])
     yield Comparison(
-        check="density",
         subject=name,
         variables=(name,),
         agrees=False,
@@ -155,7 +154,6 @@ def _data_use(context: Context, prior: PriorSample) -> Iterator[Record]:
         yield Finding(
             severity="warning",
             kind="model",
-            check="density",
             code="unused_data",
             culprit="log_joint",
             message=message,
@@ -185,13 +183,12 @@ def _by_sampling(context: Context, subject: str, hint: Mapping[str, float] | Non
     decision = screen_then_confirm(context, arms, alpha, f"density {subject} {hint is not None}", hint=hint)
     if decision.result == "clear":
         yield Entry(subject, "passed", f"{describe.power(decision.screens)}; {inexact}")
-        yield Comparison(check="density", subject=subject, variables=(subject,), agrees=True)
+        yield Comparison(subject=subject, variables=(subject,), agrees=True)
         return
     evidence = _evidence(decision, subject)
     certain = decision.result == "confirmed" and (free.certain or _drawable(context, subject, PROOF_CASES))
     yield Entry(subject, "failed" if certain else "warned", evidence)
     yield Comparison(
-        check="density",
         subject=subject,
         variables=(subject,),
         agrees=False if decision.result == "confirmed" else None,

@@ -158,13 +158,12 @@ def _fit_disagrees(context: Context, search: LongRuns) -> Iterator[Record]:
     if len(witnesses) < WITNESSES:
         status: Status = "inconclusive" if context.user.updates else "warned"  # `calibration` follows a fit up
         yield Entry(whole, status, f"a lead, and no proof: on one data set, {worst.evidence[0]}")
-        yield Comparison(check=CHECK_NAME, subject=whole, variables=variables, agrees=None, hint=hint)
+        yield Comparison(subject=whole, variables=variables, agrees=None, hint=hint)
         return
     evidence = [f"on {which} data set, {w.evidence[0]}" for which, w in zip(("one", "another"), witnesses, strict=True)]
     yield Entry(whole, "failed", evidence[0])
     cause, remedy = _cause(context)
     yield Comparison(
-        check=CHECK_NAME,
         subject=_mover(context, variables[0], or_cleared=True) or whole,
         variables=variables,
         agrees=False,
@@ -260,7 +259,7 @@ def _on_real_data(context: Context) -> Iterator[Record]:
     elif worst:
         yield records.finding(worst, whole)
     elif found.tested and context.once(_surveyed, 1)[1].issubset(found.tested):
-        yield Comparison(check=CHECK_NAME, subject=whole, variables=found.tested, agrees=True)
+        yield Comparison(subject=whole, variables=found.tested, agrees=True)
 
 
 def _mover(context: Context, variable: str, *, or_cleared: bool = False) -> str | None:

@@ -1,16 +1,22 @@
-"""With its randomness switched off, does each update only climb?"""
+"""With its randomness switched off, does each update only climb?
+
+Where the user declares no greedy form, one is derived from the update's own idea of the density, as the audit measures
+it: of the states that a trial looks at, it takes the one that the update favours most.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mcmcdebug.audit.auditor import audit, auditor_of
-from mcmcdebug.audit.derived_greedy import declared_step, derived_step
-from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
+from mcmcdebug.audit.measure.probe import Probe, Rejected, Unauditable, Unmeasurable, changed
 from mcmcdebug.audit.steering import Steering
+from mcmcdebug.audit.trial import Trial
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.core.results import Comparison, Entry, Plot, Record, Series, Witness
+from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import ROUNDING, Case, Params, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
@@ -24,6 +30,8 @@ FEWEST_STEPS = 4
 DECLARE = "declare one with md.Update(fn, greedy=...): the same update, taking only moves that raise the log joint"
 NOT_ASKED = "it declares no greedy (optimising) mode"
 NOT_AUDITED = "it cannot be audited (`audit` says why)"
+# Near a mode most sites are sure, and cannot be measured. This many more are then tried.
+MORE_TRIES = 7
 
 
 @dataclass
@@ -146,9 +154,9 @@ def _climb(
 
 def _step(user: UserCode, climber: _Climber, case: Case, rng: np.random.Generator, turn: int) -> Params | None:
     if climber.steering is None:
-        return declared_step(user, climber.group, case, rng)
+        return _declared_step(user, climber.group, case, rng)
     try:
-        return derived_step(climber.steering, case, rng, turn)
+        return _derived_step(climber.steering, case, rng, turn)
     except Unauditable:
         climber.reason = _no_mode(NOT_AUDITED)
     except Unmeasurable:
@@ -162,7 +170,6 @@ def _fall(group: UpdateGroup, case: Case, trace: list[float]) -> Comparison:
         f"from {trace[-2]:.6g} to {trace[-1]:.6g}"
     )
     return Comparison(
-        check="greedy",
         subject=group.name,
         variables=group.variables,
         agrees=False,
@@ -203,3 +210,29 @@ CHECK = Check(
         "half the dimension.",
     ),
 )
+
+
+def _declared_step(user: UserCode, group: UpdateGroup, case: Case, rng: np.random.Generator) -> Params:
+    """Apply the greedy forms that the user gave."""
+    chain = user.fresh(case)
+    chain.sweep(rng, [Update(update.greedy, name=update.name) for update in group.updates if update.greedy])
+    return chain.params()
+
+
+def _derived_step(steering: Steering, case: Case, rng: np.random.Generator, turn: int) -> Params:
+    """Apply the greedy form of one stage, step or site of the group; `turn` chooses which."""
+    probe = steering.probe(case)
+    moves = _trial(steering, probe, rng, turn).moves
+    best = max((move for move in moves if move.x is moves[0].x), key=lambda move: move.implied)
+    if best.x.shape != best.y.shape:
+        raise Unmeasurable("it changes the size of the state")
+    own, state = changed(best.x, best.y), probe.x.copy()
+    state[own] = (best.y if best.implied > 0 else best.x)[own]
+    return probe.params(state)
+
+
+def _trial(steering: Steering, probe: Probe, rng: np.random.Generator, turn: int) -> Trial:
+    for later in range(turn, turn + MORE_TRIES):
+        with suppress(Rejected):
+            return steering.trial(steering.attempt(probe, rng, later))
+    return steering.trial(steering.attempt(probe, rng, turn + MORE_TRIES))

@@ -163,7 +163,7 @@ def _found_nothing(context: Context, screens: Sequence[Sample], group: UpdateGro
     simulations = f"{sum(map(len, screens)):,} simulations"
     lost = min(screen.totals.lost[0] / len(screen) for screen in screens)
     is_audited = all(name in _sampling_needed(context) for name in group.members)
-    if lost > MOST_LOST and context.user.taming and is_audited:
+    if lost > MOST_LOST and context.user.truncation and is_audited:
         yield Entry(group.name, "skipped", f"{lost:.0%} of the simulations left the range of the truncated priors")
     elif lost > MOST_LOST:
         yield Entry(group.name, "inconclusive", f"{lost:.0%} of the simulations overflowed; try a less extreme prior")
@@ -172,7 +172,7 @@ def _found_nothing(context: Context, screens: Sequence[Sample], group: UpdateGro
         yield Entry(group.name, status, f"it changed nothing that we measure in {simulations}, so it was not tested")
     else:
         yield Entry(group.name, "passed", power.claim(reaches(screens), simulations))
-        yield Comparison(check="invariance", subject=group.name, variables=group.variables, agrees=True)
+        yield Comparison(subject=group.name, variables=group.variables, agrees=True)
 
 
 def _sampling_needed(context: Context) -> dict[str, float]:

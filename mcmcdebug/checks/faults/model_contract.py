@@ -13,8 +13,7 @@ from mcmcdebug.core.model import Visited
 from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
 from mcmcdebug.core.values import Case, Params, clone, described, flatten, quoted, same, show, with_values
 from mcmcdebug.execution.context import Context
-from mcmcdebug.execution.guarding.failures import failure
-from mcmcdebug.execution.guarding.invalid import InvalidOperations
+from mcmcdebug.execution.guarding.failures import InvalidOperations, failure
 from mcmcdebug.execution.user_code import HUGE
 from mcmcdebug.structure.model.prior_sample import PriorSample
 
@@ -23,8 +22,8 @@ RARE = 0.05
 # Two calls at one state may differ by this share: a sum in several threads is not always taken in one order.
 ROUNDING = 1e-6
 
-warning = partial(Finding, severity="warning", kind="code", check="contract")
-fault = partial(Finding, severity="fault", kind="code", check="contract", witness=Witness("event"))
+warning = partial(Finding, severity="warning", kind="code")
+fault = partial(Finding, severity="fault", kind="code", witness=Witness("event"))
 
 
 def simulate_records(prior: PriorSample) -> Iterator[Record]:
@@ -115,7 +114,6 @@ def _not_finite(context: Context, prior: PriorSample, case: Case, count: str) ->
     evidence = f"`log_joint` is -inf at {count}"
     yield Entry("log_joint", "failed", evidence)
     yield Comparison(
-        check="contract",
         subject="log_joint",
         variables=tuple(prior.variables),
         agrees=False,

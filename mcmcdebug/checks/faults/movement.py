@@ -45,7 +45,7 @@ NUDGE = 1e-4
 
 Counts = NDArray[np.int64]
 
-_finding = partial(Finding, kind="code", check="movement")
+_finding = partial(Finding, kind="code")
 
 
 def run(context: Context) -> Iterator[Record]:

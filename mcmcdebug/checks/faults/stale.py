@@ -20,8 +20,8 @@ from mcmcdebug.montecarlo.replicates import Sample
 from mcmcdebug.montecarlo.sequential import screen_then_confirm
 from mcmcdebug.structure.sampler.groups import SamplerStructure
 from mcmcdebug.structure.sampler.memory.caches import ALPHA_SHARE, Stale
-from mcmcdebug.structure.sampler.memory.left_behind import first_to_use, is_all_of_the_start, left_by_a_swap
 from mcmcdebug.structure.sampler.memory.objects import held
+from mcmcdebug.structure.sampler.memory.stale_values import first_to_use, is_all_of_the_start, left_by_a_swap
 
 # A start from the prior is far from the truth, so what leans on it errs grossly, and this many replicates will do.
 FROM_ELSEWHERE = 1500

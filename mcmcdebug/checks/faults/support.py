@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from mcmcdebug.core.foreign import ForeignDensity, Rejection
 from mcmcdebug.core.marks import Line, marked_source
+from mcmcdebug.core.model import ForeignDensity, Rejection
 from mcmcdebug.core.results import Comparison, Entry, Record, Witness
 from mcmcdebug.core.values import Case, flatten, show, with_values
 from mcmcdebug.execution.context import Context
@@ -91,7 +91,6 @@ def _disagreement(
 ) -> Iterator[Record]:
     yield Entry("log_joint", "failed", evidence[0])
     yield Comparison(
-        check="contract",
         subject="log_joint",
         variables=variables,
         agrees=False,

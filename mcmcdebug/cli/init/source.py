@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mcmcdebug.core import cells
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.loops.running import notebook, script, syntax
+from mcmcdebug.source import cells
 
 _NOT_DRAWS = frozenset({"seed", "default_rng", "RandomState", "Generator", "SeedSequence", "get_state", "set_state"})
 # Where `gamma`, `beta` and `power` are functions of mathematics.

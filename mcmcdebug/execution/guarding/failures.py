@@ -1,14 +1,21 @@
-"""Turn a failure of the user's code into a finding."""
+"""Turn a failure of the user's code into a finding, with the line at which any NaN was made."""
+
+import sys
+from types import FrameType
+from typing import Self
 
 import numpy as np
 
-from mcmcdebug.core.boundary import frames_of, users_lines, users_part
+from mcmcdebug.core.boundary import frames_of, is_entry, is_users, users_lines, users_part
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Finding, Witness
 from mcmcdebug.core.values import quoted, show
 from mcmcdebug.source.slicing import origin
+
+NAN_HELP = "look for the log or root of a negative number, 0 / 0, inf - inf, or an exp that overflows"
+OUTSIDE_HELP = "look at the bounds of a direct draw; or, for a proposal, at what happens where the density is 0 or NaN"
 
 
 class Untestable(UserCodeError):
@@ -68,3 +75,27 @@ def failure(error: UserCodeError, check: str) -> Finding:
         error=error.raised,
         witness=Witness("event", doubt, relies_on=error.handed_by),
     )
+
+
+class InvalidOperations:
+    """While entered, note the user's `lines` at which numpy makes a NaN out of numbers, the earliest first."""
+
+    def __init__(self) -> None:
+        self.lines: dict[Line, None] = {}
+
+    def __enter__(self) -> Self:
+        self._errors = np.errstate(invalid="call", call=self._note)
+        self._errors.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._errors.__exit__(None, None, None)
+        del self._errors
+
+    def _note(self, kind: str, flag: int) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and not is_entry(frame):
+            if is_users(frame):
+                self.lines[Line(frame.f_code.co_filename, frame.f_lineno)] = None
+                return
+            frame = frame.f_back

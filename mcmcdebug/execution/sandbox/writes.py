@@ -19,11 +19,11 @@ from types import FrameType
 from typing import IO, Any
 
 from mcmcdebug.core.boundary import frames_of, is_users, users_lines
-from mcmcdebug.core.cells import lines_named
 from mcmcdebug.core.errors import WriteRefused
 from mcmcdebug.core.marks import Line, real_paths, shown_path
 from mcmcdebug.execution.sandbox import landlock
 from mcmcdebug.execution.sandbox.scratch import Scratch, is_among
+from mcmcdebug.source.cells import lines_named
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each event, the place among its arguments of each path, and of the open folder that the path may start from.

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from mcmcdebug.core.cells import lines_named
 from mcmcdebug.loops.cutting.driver import Segment
 from mcmcdebug.loops.cutting.replay_test import Approach, ReplayTest
 from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.state.places import Place
+from mcmcdebug.source.cells import lines_named
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from mcmcdebug.loops.finding import histories
 from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
-from mcmcdebug.loops.running.run import NO_WATCH, Cursor, Guarded, LoopLayout, Watch
+from mcmcdebug.loops.running.run import Cursor, Guarded, LoopLayout, Watch
 from mcmcdebug.loops.running.streams import is_generator
 from mcmcdebug.loops.state import selections
 from mcmcdebug.loops.state.forms import numbers
@@ -145,10 +145,10 @@ class FreeRuns:
                 raise
             self.error = self.error or error.at(None, data)
 
-    def first_look(self, data: Any, watch: Watch = NO_WATCH) -> Snapshot:
+    def first_look(self, data: Any) -> Snapshot:
         """Run the set-up alone, and return the numbers that it leaves."""
         with self.program:
-            cursor = self._begin(data, 0, watch)
+            cursor = self._begin(data, 0)
             return self._snapshot(cursor.scope(), same_run=False) if cursor else {}
 
     def runs(self) -> list[list[Pass]]:
@@ -156,10 +156,10 @@ class FreeRuns:
         used = dict.fromkeys(one.seed for one in self.passes)
         return [[one for one in self.passes if one.seed == seed] for seed in used]
 
-    def _begin(self, data: Any, seed: int, watch: Watch = NO_WATCH) -> Cursor | None:
+    def _begin(self, data: Any, seed: int) -> Cursor | None:
         reseed(seed)
         cursor = Cursor(self.program, clone(data), self.layout)
-        return cursor if self.guarded(cursor.set_up, watch) else None
+        return cursor if self.guarded(cursor.set_up) else None
 
     def _find_histories(self, data: Any, seed: int) -> None:
         cursor, looks, keys = self._begin(data, seed), [], []

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mcmcdebug.core.cells import HEADING
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import shown_path
 from mcmcdebug.loops.running import syntax
+from mcmcdebug.source.cells import HEADING
 
 _WRAPPERS = frozenset({"time", "timeit", "capture", "prun", "memit", "snakeviz"})
 _OPTIONS = re.compile(r"(\s*(-[nrpslTD]\s*\S+|--?[a-z-]+(?=\s)))*\s*")

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcmcdebug.core import cells
 from mcmcdebug.core.boundary import delegate, is_general_library, is_library
 from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.marks import parsed
 from mcmcdebug.core.signatures import unwrapped
 from mcmcdebug.core.values import clone, described
-from mcmcdebug.execution.reach import Reach, codes_in, counterpart, is_numba
+from mcmcdebug.execution.reach import Reachable, codes_in, counterpart, is_numba
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.loops.running import notebook, pools, script, syntax
 from mcmcdebug.loops.running.instrument import Board, Statement, Suite
-from mcmcdebug.loops.running.set_up_cache import Memo
 from mcmcdebug.loops.running.streams import Streams, ambient, is_generator
 from mcmcdebug.loops.state import selections
+from mcmcdebug.source import cells
 
 Inputs = Callable[[Any], Mapping[str, Any]]
 
@@ -68,7 +68,6 @@ class Program:
     ) -> None:
         self.run, self.inputs, self.input_names, self.spared = run, inputs, tuple(input_names), spared
         self.streams, self.board = Streams(), Board(self._stand_in)
-        self.memo = Memo(self.streams)
         self.texts = dict(texts or {})
         self.unreadable: list[str] = []
         self.uses_numba = self.uses_workers = False
@@ -144,7 +143,7 @@ class Program:
         def compiler(file: str, text: str, then: Callable[[ast.Module], None]) -> CodeType:
             is_script = isinstance(self.run, Path) and file == str(self.run)
             return self.board.compile(
-                script.parse(text, file, self.input_names) if is_script else _parsed(text), file, then
+                script.parse(text, file, self.input_names) if is_script else parsed(text), file, then
             )
 
         def twin(ours: Any) -> Any:
@@ -175,7 +174,7 @@ class Program:
         return found[: last + 1]
 
     def _prepare_function(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        reach, namespace = Reach(package_of(run)), {"run": run}
+        reach, namespace = Reachable(package_of(run)), {"run": run}
         reach.visit_names(namespace, ["run"])
         self._adopt(reach)
         return lambda data, rng: delegate(namespace["run"], data, rng)
@@ -194,7 +193,7 @@ class Program:
         with self:
             imports = ast.Module(script.own_imports(self.tree, path.parent), [])
             delegate(exec, compile(imports, file, "exec"), imported)
-        reach = Reach()
+        reach = Reachable()
         reach.visit_names(imported, [name for part in (code, *codes_in(code)) for name in part.co_names])
         self._adopt(reach)
         return partial(self._run_script, code)
@@ -209,7 +208,7 @@ class Program:
         self.namespace[script.INPUT] = lambda name: clone(given[name])
         delegate(exec, code, self.namespace)
 
-    def _adopt(self, reach: Reach) -> None:
+    def _adopt(self, reach: Reachable) -> None:
         """Plan to swap the code of the functions found, and the variables that hold generators and numba functions."""
         of_numba = [variable for variable in reach.variables if is_numba(variable.value)]
         compiled = {id(variable.value.py_func) for variable in of_numba}
@@ -231,7 +230,7 @@ class Program:
         file = own.co_filename
         if file not in self._codes:
             self.texts.setdefault(file, _text(file, function.__globals__))
-            self._codes[file] = self.board.compile(_parsed(self.texts[file]), file)
+            self._codes[file] = self.board.compile(parsed(self.texts[file]), file)
         if code := counterpart(own, self._codes[file]):
             return code
         self.unreadable.append(own.co_name)
@@ -284,13 +283,6 @@ def package_of(run: Callable[..., Any]) -> str:
 def _text(file: str, namespace: dict[str, Any] | None = None) -> str:
     linecache.checkcache(file)
     return "".join(linecache.getlines(file, namespace))
-
-
-def _parsed(text: str) -> ast.Module:
-    try:
-        return ast.parse(text)
-    except SyntaxError:  # the file was edited after it was imported
-        return ast.parse("")
 
 
 def _copy(function: FunctionType, code: CodeType) -> FunctionType:

@@ -136,8 +136,6 @@ class LoopLayout:
         Those of the set-up that draw the loop's random numbers in advance.
     results
         Where `body` is a function's, the variables of its caller that take what it returns.
-    slow, after_slow
-        Those of the set-up whose results are worth keeping, and those that follow them.
     forced
         The ``if`` statements that are to go as they do after the burn-in, each with its way.
     """
@@ -148,8 +146,6 @@ class LoopLayout:
     needless: frozenset[int] = frozenset()
     noise: frozenset[int] = frozenset()
     results: tuple[str, ...] = ()
-    slow: frozenset[int] = frozenset()
-    after_slow: frozenset[int] = frozenset()
     resets: tuple[Reset, ...] = ()
     forced: tuple[tuple[int, bool], ...] = ()
 
@@ -235,21 +231,16 @@ class Cursor(Run):
         return number not in self._watch.numbers or self._watch.listener(statement, frame)
 
     def _prepare(self, statement: Statement, frame: FrameType) -> bool:
-        """Attend to a statement of the set-up. The watch may replace the last one's results, so they are kept first."""
-        number, layout, memo = statement.number, self.layout, self.program.memo
-        if number in layout.after_slow:
-            memo.keep(statement, frame)
+        """Attend to a statement of the set-up, and tell whether it is to be run."""
+        number, layout = statement.number, self.layout
         if number in layout.noise:
             self.program.streams.release()
         for reset in layout.resets:
             if reset.statement == number and _is_number(Scope(frame).get(reset.place), reset.was):
                 Scope(frame).put(reset.place, reset.now)
         if number in self._watch.numbers:
-            memo.disturb()
             self._watch.listener(statement, frame)
-        if number in layout.needless:
-            return False
-        return number not in layout.slow or not memo.recall(statement, frame, self._watch.numbers)
+        return number not in layout.needless
 
     def _arrive(self, position: int, statement: Statement, frame: FrameType) -> bool:
         if statement.number in self._watch.numbers:
@@ -274,7 +265,7 @@ def _is_number(value: Any, number: int) -> bool:
 @lru_cache(maxsize=16)
 def _layout(layout: LoopLayout) -> tuple[dict[int, int], frozenset[int]]:
     positions = {number: position for position, number in enumerate(layout.body)}
-    in_set_up = layout.needless | layout.noise | layout.slow | layout.after_slow
+    in_set_up = layout.needless | layout.noise
     return positions, in_set_up.union(
         [layout.loop], layout.body, layout.exits, (reset.statement for reset in layout.resets)
     )

@@ -10,8 +10,7 @@ import numpy as np
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Finding, Witness
 from mcmcdebug.core.values import flatten, quoted, same, show
-from mcmcdebug.execution.guarding.failures import failure
-from mcmcdebug.execution.guarding.invalid import NAN_HELP, InvalidOperations
+from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, failure
 from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement

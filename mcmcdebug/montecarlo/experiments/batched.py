@@ -34,7 +34,7 @@ Draws = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Gauge:
+class BatchStatistics:
     """The bounded statistics of draws from one target. `centre` and `scale` are of each coordinate and the density."""
 
     log_density: Callable[[Draws], Any]
@@ -44,7 +44,7 @@ class Gauge:
     sensitivity: Floats
 
     @classmethod
-    def of(cls, log_density: Callable[[Draws], Any], level: str, draws: Draws) -> "Gauge":
+    def of(cls, log_density: Callable[[Draws], Any], level: str, draws: Draws) -> "BatchStatistics":
         """Scale the statistics to some exact draws, of shape (count, dim). `level` is what to call the density."""
         least = np.append(np.zeros(draws.shape[1]), LEAST_SCALE)
         centre, scale = centre_and_scale(np.column_stack([draws, log_density(draws)]), least)
@@ -110,7 +110,7 @@ class BatchedExperiment:
 
     draw: Callable[[np.random.Generator, int], Draws]
     advance: Callable[[UserCode, Draws, np.random.Generator, int], Draws]
-    gauge: Gauge
+    chosen: BatchStatistics
     steps: int
     chains: int
     first_only: bool = False
@@ -118,7 +118,7 @@ class BatchedExperiment:
     @property
     def statistics(self) -> Sequence[Statistic]:
         """What the columns are."""
-        return self.gauge.columns
+        return self.chosen.columns
 
     def __call__(self, user: UserCode, rng: np.random.Generator, count: int) -> Batch:
         kept = 1 if self.first_only else self.chains
@@ -126,13 +126,13 @@ class BatchedExperiment:
         starts = [self.draw(rng, self.chains) for _ in range(count // kept)]
         ends = [self.advance(user, x, rng, self.steps) for x in starts]
         (raw_before, before), (raw_after, after) = (
-            self.gauge(np.concatenate([x[:kept] for x in states])) for states in (starts, ends)
+            self.chosen(np.concatenate([x[:kept] for x in states])) for states in (starts, ends)
         )
         bounded = after - before
         raw = bounded.copy()
         raw[: len(raw_after)] = raw_after - raw_before
-        if self.gauge.dim > 1:
-            raw[len(raw_after) + self.gauge.dim] = raw[: self.gauge.dim].mean(axis=0)
+        if self.chosen.dim > 1:
+            raw[len(raw_after) + self.chosen.dim] = raw[: self.chosen.dim].mean(axis=0)
         batch: dict[str, Any] = {"bounded": bounded.T, "raw": raw.T, "variance": _variances(before)[None]}
         return batch
 
@@ -141,15 +141,15 @@ def _variances(rows: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", rows, rows) / rows.shape[1] - rows.mean(axis=1) ** 2, dtype=float)
 
 
-def reaches(screens: Sequence[Sample], gauge: Gauge, *, whole_numbers: bool) -> dict[str, Reach]:
+def reaches(screens: Sequence[Sample], chosen: BatchStatistics, *, whole_numbers: bool) -> dict[str, Reach]:
     """Return the least errors that the screens would have found in each coordinate."""
     errors = np.min([power.least_errors(screen, power.overall_pulls(screen)) for screen in screens], axis=0)
-    shifts = errors[: gauge.dim]
+    shifts = errors[: chosen.dim]
     with np.errstate(divide="ignore"):
-        stretches = errors[gauge.dim + 1 : 2 * gauge.dim + 1] / gauge.sensitivity
+        stretches = errors[chosen.dim + 1 : 2 * chosen.dim + 1] / chosen.sensitivity
     return {
-        gauge.columns[index].subject: Reach(float(shifts[index]), None if whole_numbers else float(stretches[index]))
-        for index in range(gauge.dim)
+        chosen.columns[index].subject: Reach(float(shifts[index]), None if whole_numbers else float(stretches[index]))
+        for index in range(chosen.dim)
     }
 
 

@@ -95,7 +95,7 @@ def excusable(user: UserCode, error: UserCodeError, truth: Case, size: int | Non
     """Tell whether a failure may be due to a size that we chose, or to a simulation that is extreme."""
     if error.hung:
         return False
-    if size is not None or user.taming:
+    if size is not None or user.truncation:
         return True
     return user.model.log_joint is not None and not abs(user.log_joint_or_nan(*truth)) < EXTREME
 

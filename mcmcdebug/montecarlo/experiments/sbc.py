@@ -5,7 +5,7 @@ their difference has mean zero for every statistic, however the draws are correl
 counting as zero. Averaged over the draws, that sign is the truth's rank, centred.
 
 Simulation-based calibration: Cook, Gelman and Rubin (2006); Talts et al. (2018, arXiv:1804.06788); Modrak et al.
-(arXiv:2211.02383).
+(arXiv:2211.02383). The band on the ranks: Sailynoja, Burkner and Vehtari (2022, arXiv:2103.10522).
 """
 
 import math
@@ -49,6 +49,7 @@ _GIVEN_THE_DATA = "{}, given the data,"
 FAR_LEVEL, FAR_SDS = 8.0, 4.0
 # With a twin, a value is far off this many times the range of the twin's draws from their median: about 8 sd.
 FAR_RANGES = 3.0
+SIMULATIONS = 1000
 
 
 class Run(NamedTuple):
@@ -194,3 +195,18 @@ class RankExperiment:
                 raise UserCodeError("fit", problem, "return one row for each draw").at(None, truth.data)
         shapes = {name: np.shape((draw if name in self.resized else truth.params)[name]) for name in self.variables}
         return Case(truth.params | {name: draw[name].reshape(shape)[()] for name, shape in shapes.items()}, truth.data)
+
+
+def ecdf_gap(ranks: Floats, levels: int) -> Floats:
+    """Return the empirical CDF minus the uniform one, for ranks from 0 to ``levels - 1``."""
+    counts = np.bincount(ranks.astype(int), minlength=levels)
+    return np.asarray(np.cumsum(counts) / len(ranks) - np.arange(1, levels + 1) / levels)
+
+
+def simultaneous_band(count: int, levels: int, coverage: float = 0.99) -> Floats:
+    """Return half-widths that the gap of `count` uniform ranks stays within, everywhere, with this probability."""
+    uniform = np.arange(1, levels + 1) / levels
+    spread = np.sqrt(uniform * (1 - uniform) / count)
+    counts = np.random.default_rng(0).multinomial(count, np.full(levels, 1 / levels), SIMULATIONS)
+    gaps = np.abs(np.cumsum(counts, axis=1) / count - uniform)[:, :-1] / spread[:-1]
+    return np.asarray(np.quantile(gaps.max(axis=1), coverage) * spread)

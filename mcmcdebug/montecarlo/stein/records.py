@@ -94,7 +94,6 @@ def compare_draws(context: Context, draws: Draws, data: Any, *, culprit: str = "
         yield Finding(
             severity="note",
             kind="math",
-            check=CHECK_NAME,
             code="blind_spots",
             culprit=culprit,
             message="the test of the draws against `log_joint` has blind spots",
@@ -177,7 +176,6 @@ def finding(worst: Disagreement, culprit: str) -> Finding:
     return Finding(
         severity="fault" if worst.overwhelming else "warning",
         kind="math",
-        check=CHECK_NAME,
         code=Code.WRONG_LAW.value,
         culprit=culprit,
         variables=(variable,),
@@ -193,7 +191,6 @@ def _outside(message: str, culprit: str) -> Finding:
     return Finding(
         severity="warning",
         kind="math",
-        check=CHECK_NAME,
         code="outside_support",
         culprit=culprit,
         message=message,

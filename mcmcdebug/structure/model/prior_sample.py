@@ -194,18 +194,18 @@ def require_model(context: Context) -> PriorSample:
 
 def first_sample(user: UserCode, rng: np.random.Generator, most: int = DRAWS) -> PriorSample:
     """Draw at the usual size. If vague priors make that overflow, they are truncated from now on."""
-    if not user.simulated or user.taming or isinstance(user.model, KnownModel):
+    if not user.simulated or user.truncation or isinstance(user.model, KnownModel):
         return _draw(user, rng, None, most)
     try:
         prior = _draw(user, rng, None, most)
     except UserCodeError as error:
-        user.taming = vague.taming(user, rng) if error.may_be_overflow else None
-        if user.taming is None:
+        user.truncation = vague.truncation(user, rng) if error.may_be_overflow else None
+        if user.truncation is None:
             raise
     else:
         if prior.overflowed > vague.RARE * len(prior.cases) or vague.is_suspect(user, prior.cases, prior.log_joints):
-            user.taming = vague.taming(user, rng)
-        if user.taming is None:
+            user.truncation = vague.truncation(user, rng)
+        if user.truncation is None:
             return prior
     user.forms.sentinels.clear()
     return _draw(user, rng, None, most)
@@ -219,7 +219,7 @@ def _draw(user: UserCode, rng: np.random.Generator, size: int | None, most: int 
     cases += [user.simulate(rng, size) for _ in range(count - 1)]
     prior = replace(_summed_up(user, size, cases), overflowed=user.calls["overflowed"] - overflowed)
     states = user.model.states.get(size) if isinstance(user.model, ReadOffModel) else None
-    if user.taming and not states:
+    if user.truncation and not states:
         states = tuple(user.simulate(rng, size, moderate=True) for _ in range(count))
     prior = replace(prior, stand_in=_summed_up(user, size, states)) if states else prior
     ordinary = prior.ordinary

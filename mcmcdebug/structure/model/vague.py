@@ -8,7 +8,7 @@ import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Case, Floats, clone, flatten, leaves, same
-from mcmcdebug.execution.taming import EXTREME, Steered, Taming, is_flat, magnitude
+from mcmcdebug.execution.truncated_priors import EXTREME, Steered, TruncatedPriors, is_flat, magnitude
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.recorder import Steer
@@ -57,11 +57,11 @@ def _overflows(user: UserCode, case: Case, level: float) -> bool:
     return bool(flags)
 
 
-def taming(user: UserCode, rng: np.random.Generator) -> Taming | None:
+def truncation(user: UserCode, rng: np.random.Generator) -> TruncatedPriors | None:
     """Return how to truncate the priors, or None if none is vague or that does not help."""
     trials = _Trials(user, int(rng.integers(2**31)))
     try:
-        return trials.taming()
+        return trials.truncation()
     except Untaped:
         return None
 
@@ -73,7 +73,7 @@ class _Trials:
         self.user, self.seed, self.steered = user, seed, Steered(user.model.simulator)
         self.calm = Windows(None, MODERATE)
 
-    def taming(self) -> Taming | None:
+    def truncation(self) -> TruncatedPriors | None:
         """A truncated draw must have a fixed law, or the truncation would change the law of its parents."""
         roots = self._roots()
         ranges = {place: self._ranges(place, MODERATE) for place in roots}
@@ -88,7 +88,7 @@ class _Trials:
             if (cases := self._sound(wide)) and all(boxes) and not (reach > VAGUE and self._saturates(cases)):
                 break
         box = {name: ends for some in boxes for name, ends in some.items()}
-        return _choosing_data(Taming(self.steered, self.calm, wide, box, moderate), cases or [])
+        return _choosing_data(TruncatedPriors(self.steered, self.calm, wide, box, moderate), cases or [])
 
     def _run(self, steer: Steer) -> Case | None:
         self.user.calls["simulate"] += 1
@@ -140,8 +140,8 @@ def _arguments(draws: Sequence[Draw]) -> frozenset[bytes]:
     return frozenset(flatten(draw.arguments).tobytes() for draw in draws)
 
 
-def _choosing_data(taming: Taming, cases: Sequence[Case]) -> Taming:
+def _choosing_data(truncation: TruncatedPriors, cases: Sequence[Case]) -> TruncatedPriors:
     """Keep the smaller half of the data sets, of those that tell anything."""
     varied = [case for case in cases if not is_flat(case.data)]
     sizes = [magnitude(case.data) for case in (varied if len(varied) >= FEWEST_VARIED else cases)]
-    return replace(taming, largest=float(np.median(sizes or EXTREME)), varied=len(varied) >= FEWEST_VARIED)
+    return replace(truncation, largest=float(np.median(sizes or EXTREME)), varied=len(varied) >= FEWEST_VARIED)

@@ -6,7 +6,7 @@ from typing import Any
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Case, flatten, same
 from mcmcdebug.execution.context import Context, Inference
-from mcmcdebug.execution.memos import Slot, blank_slots, is_blank
+from mcmcdebug.execution.memos import Memo, blank_slots, is_blank
 from mcmcdebug.structure.model.prior_sample import usual_sample
 
 
@@ -43,14 +43,14 @@ def find_memos(context: Context) -> FirstCalls:
     return FirstCalls(tuple(dict.fromkeys(slot.name for slot in kept)))
 
 
-def _left_alone(context: Context, filled: dict[Slot, Any], case: Case) -> dict[Slot, Any]:
+def _left_alone(context: Context, filled: dict[Memo, Any], case: Case) -> dict[Memo, Any]:
     numbers = {slot: flatten(value) for slot, value in filled.items()}
     if not filled or not _swept(context, case, 1):
         return {}
     return {slot: value for slot, value in filled.items() if same(numbers[slot], slot.get())}
 
 
-def _follow_from_data(context: Context, kept: dict[Slot, Any], case: Case) -> bool:
+def _follow_from_data(context: Context, kept: dict[Memo, Any], case: Case) -> bool:
     """Blank them twice, and see that other data fill them anew, and alike from two states."""
     fillings = []
     for seed in (2, 3):

@@ -1,22 +1,28 @@
 """Evaluate the density of ``simulate`` at any params and data, once it is known how they follow from its draws."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from mcmcdebug.core.values import Case, Floats, Params, clone
 from mcmcdebug.structure.model.density import weights
 from mcmcdebug.structure.model.density.links import Indices, Link, Smooth, matches
 from mcmcdebug.structure.model.density.outputs import Outputs
-from mcmcdebug.structure.model.density.quadrature import integrated
 from mcmcdebug.structure.model.density.replay import Replayer, Slot, log_densities
 
 # A link that was measured at another state is kept if it gives its outputs to this share of their size.
 STILL_HOLDS = 1e-11
+# The first nodes are the whole numbers up to this, and their step is halved at most so often.
+FARTHEST, HALVINGS = 6, 8
+# A node that is this far below the highest holds no mass, and one that is less than NEAR below is on the peak.
+NEGLIGIBLE, NEAR = 10.0, 6.0
+# The log of the integral has settled once a halving changes it by less than this, with so many nodes on the peak.
+SETTLED, ON_PEAK = 1e-3, 5
 
 
 @dataclass(frozen=True)
@@ -245,3 +251,33 @@ def _holds(link: Link, found: Floats | None, outputs: Floats) -> bool:
         return False
     given, wanted = (np.nan_to_num(numbers[link.outputs]) for numbers in (found, outputs))
     return bool(np.all(np.abs(given - wanted) <= STILL_HOLDS * (np.abs(wanted) + np.abs(wanted).mean())))
+
+
+def integrated(terms: Callable[[float], Floats], place: int) -> Floats:
+    """Return the log terms of a density, with those that depend on the score integrated out and filed under `place`.
+
+    They are NaN if the integral does not settle, as at a jump. The trapezoid rule on a normal score converges
+    exponentially, and takes a fifth of the replays that scipy's rules do.
+    """
+    rows = {float(score): terms(score) for score in range(-FARTHEST, FARTHEST + 1)}
+    before = math.nan
+    for step in 0.5 ** np.arange(HALVINGS):
+        scores = np.array(sorted(rows))
+        table = np.array([rows[score] for score in scores])
+        levels = table.sum(axis=1) - scores**2 / 2
+        if not np.isfinite(levels).all() or max(levels[0], levels[-1]) > levels.max() - NEGLIGIBLE:
+            break
+        total = float(logsumexp(levels)) + math.log(step)
+        if abs(total - before) < SETTLED and np.sum(levels > levels.max() - NEAR) >= ON_PEAK:
+            steady = np.where(np.ptp(table, axis=0) < 1e-9, table[0], 0.0)
+            steady[place] += total - steady.sum()
+            return steady
+        before, live = total, _live(scores, levels)
+        rows |= {score: terms(score) for score in np.union1d(live - step / 2, live + step / 2).tolist()}
+    return np.full(len(rows[0]), np.nan)
+
+
+def _live(scores: Floats, levels: Floats) -> Floats:
+    """Return the nodes that hold mass, and those on any other peak, as it may be higher between them."""
+    peaks = (levels >= np.roll(levels, 1)) & (levels > np.roll(levels, -1))
+    return np.asarray(scores[peaks | (levels > levels.max() - NEGLIGIBLE)])

@@ -15,10 +15,10 @@ from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import ROUNDING, Case, Params, clone, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.forms import Derived
+from mcmcdebug.structure.model.density.change_of_variables import known_cases, simulated_density
 from mcmcdebug.structure.model.density.comparison import compare
 from mcmcdebug.structure.model.density.density import SimulatedDensity
 from mcmcdebug.structure.model.density.replay import Declined
-from mcmcdebug.structure.model.density.wiring import known_cases, simulated_density
 from mcmcdebug.structure.model.prior_sample import DRAWS, small_samples, usual_sample
 
 # The simulations from which the sampler is watched, and the sweeps from each.

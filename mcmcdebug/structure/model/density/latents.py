@@ -17,7 +17,7 @@ from mcmcdebug.core.values import Case, Floats
 from mcmcdebug.structure.model.density import weights
 from mcmcdebug.structure.model.density.density import Held, SimulatedDensity, Solution
 from mcmcdebug.structure.model.density.links import Indices, matches
-from mcmcdebug.structure.model.density.pilots import ORDINARY, Moderating, Pilots, laid_out
+from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Moderating, Pilots, laid_out
 from mcmcdebug.structure.model.density.replay import Slot
 from mcmcdebug.tape.tape import Tape, Untaped
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from mcmcdebug.core.values import GATHERED_ROUNDING, ROUNDING, Case, Floats, Params, flatten, same, with_values
 from mcmcdebug.execution.context import Context
+from mcmcdebug.structure.model.density.change_of_variables import known_cases
 from mcmcdebug.structure.model.density.density import SimulatedDensity
-from mcmcdebug.structure.model.density.wiring import known_cases
 from mcmcdebug.structure.model.prior_sample import PriorSample
 
 # A gap in the log density below this, over a move of a few posterior standard deviations, shifts a distribution
@@ -172,7 +172,7 @@ class Mover:
             self.refused |= math.isfinite(first) and abs(change) <= MOST_FALL
             return None
         # Within the narrow range to which a vague prior is cut, one that is 20 times too tight makes a gap of 0.007.
-        harmless = HARMLESS if self.user.taming is None else GATHERED_ROUNDING
+        harmless = HARMLESS if self.user.truncation is None else GATHERED_ROUNDING
         return Pair(before, after, second - first, change, ROUNDING * (abs(first) + abs(here)), harmless)
 
 

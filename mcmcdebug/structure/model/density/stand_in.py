@@ -12,10 +12,10 @@ from mcmcdebug.core.model import ReadOffModel
 from mcmcdebug.core.values import Case, Params, quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model import data_use
+from mcmcdebug.structure.model.density.change_of_variables import known_cases, simulated_density
 from mcmcdebug.structure.model.density.density import SimulatedDensity
 from mcmcdebug.structure.model.density.derived import derived_nodes
 from mcmcdebug.structure.model.density.replay import Declined
-from mcmcdebug.structure.model.density.wiring import known_cases, simulated_density
 from mcmcdebug.structure.model.prior_sample import DRAWS, PriorSample, small_samples, usual_sample
 
 # The checks evaluate it some thousands of times, and each call for random numbers takes about 30 microseconds.

@@ -49,7 +49,7 @@ class Steered:
 
 
 @dataclass(frozen=True)
-class Taming:
+class TruncatedPriors:
     """Two ways to simulate from a model whose priors are too vague for floating point.
 
     The `moderate` windows give states like those of real data. They serve wherever any state will do.

@@ -18,9 +18,9 @@ from mcmcdebug.core.values import Case, Floats
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.density import latents, weights
 from mcmcdebug.structure.model.density.density import Hidden, SimulatedDensity, Solution
-from mcmcdebug.structure.model.density.linking import RECOVERED, SEVERAL, STATES, Search, places, sole_causes
+from mcmcdebug.structure.model.density.inverting import RECOVERED, SEVERAL, STATES, Search, places, sole_causes
 from mcmcdebug.structure.model.density.links import Indices, Link, Threshold, matches
-from mcmcdebug.structure.model.density.pilots import ORDINARY, Moderating, Pilots, run_pilots
+from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Moderating, Pilots, run_pilots
 from mcmcdebug.structure.model.density.replay import Declined, Replayer, Slot
 from mcmcdebug.tape.recorder import Steer
 
@@ -52,7 +52,7 @@ def simulated_density(context: Context, size: int | None) -> SimulatedDensity:
         With the reason, if ``simulate`` cannot be replayed at all.
     """
     replayer = Replayer(context.user.model.simulator, size)
-    return _guarded(context, replayer, lambda seed, moderating: wire(replayer, seed, moderating))
+    return _guarded(context, replayer, lambda seed, moderating: read_density(replayer, seed, moderating))
 
 
 def known_cases(context: Context, size: int | None, count: int) -> tuple[Case, ...]:
@@ -64,7 +64,7 @@ def known_cases(context: Context, size: int | None, count: int) -> tuple[Case, .
 def _guarded(context: Context, replayer: Replayer, work: Callable[[int, Moderating], Result]) -> Result:
     def or_reason(seed: int) -> Result | Declined:  # the guard would take our own exception for a bug
         try:
-            return work(seed, user.taming.moderate if user.taming else _as_it_is)
+            return work(seed, user.truncation.moderate if user.truncation else _as_it_is)
         except Declined as reason:
             return reason
 
@@ -85,7 +85,7 @@ def _as_it_is(tape: Steer) -> Steer:
     return tape
 
 
-def wire(replayer: Replayer, seed: int, moderating: Moderating = _as_it_is) -> SimulatedDensity:
+def read_density(replayer: Replayer, seed: int, moderating: Moderating = _as_it_is) -> SimulatedDensity:
     """Find how each draw can be recovered from what ``simulate`` returns, or else summed out, or else held."""
     pilots = _sorted_where_simulate_sorts(run_pilots(replayer, seed, moderating))
     direct = _direct(pilots)
@@ -94,7 +94,7 @@ def wire(replayer: Replayer, seed: int, moderating: Moderating = _as_it_is) -> S
     search, lost = Search(replayer, pilots, unknown, unused), dict[Hashable, str]()
     while True:
         try:
-            return _Wiring(search, direct, lost).density()
+            return _Attempt(search, direct, lost).density()
         except _Lost as error:
             if error.slot.site in lost:
                 raise Declined(error.why) from None
@@ -104,7 +104,7 @@ def wire(replayer: Replayer, seed: int, moderating: Moderating = _as_it_is) -> S
 
 
 @dataclass
-class _Wiring:
+class _Attempt:
     """One attempt. `lost` are the sites that earlier ones have shown must be held, each with the reason."""
 
     search: Search

@@ -24,7 +24,7 @@ from mcmcdebug.structure.model.density.links import (
     Smooth,
     Threshold,
 )
-from mcmcdebug.structure.model.density.pilots import ORDINARY, Pilots, differs
+from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Pilots, differs
 from mcmcdebug.structure.model.density.replay import Replayer, Slot
 
 NONE, SEVERAL = -1, -2
