@@ -169,6 +169,8 @@ def first_suspect(context: Context, groups: Sequence[UpdateGroup]) -> UpdateGrou
 
 def _audit(auditor: Auditor, wide: bool) -> Audit:
     """Make the trials, and then ask whether an error has an excuse."""
+    with suppress(Unauditable):
+        auditor.context.once(aging, auditor.steering().group.members)  # if it does not age, its trials are cheaper
     result = _audit_at(auditor, auditor.structure.prior, wide)
     for small in auditor.context.once(small_samples)[:1]:
         result = _with_small_data(auditor, small, result)

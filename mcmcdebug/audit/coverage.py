@@ -13,10 +13,11 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import cycle, islice
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
 from mcmcdebug.audit.result import ENOUGH_STATES, PROOFS, Audit
+from mcmcdebug.audit.rules import direct
 from mcmcdebug.audit.steering import Steering
 from mcmcdebug.audit.trial import Trial
 from mcmcdebug.core.boundary import is_users
@@ -24,6 +25,7 @@ from mcmcdebug.core.marks import Line, parsed
 from mcmcdebug.core.sampler import Memory
 from mcmcdebug.core.values import Case
 from mcmcdebug.execution.context import Context
+from mcmcdebug.source.names import calls
 from mcmcdebug.structure.sampler.memory.late_sweeps import Aging, aging
 from mcmcdebug.tape.redirect import is_paused
 from mcmcdebug.tape.tape import Tape
@@ -60,8 +62,8 @@ def completed(context: Context, steering: Steering, young: Audit, cases: Sequenc
     starts = [(moment.case, moment.memory) for moment in found.moments] + [(case, {}) for case in cases]
     rng = context.rng("audit", "branches", steering.group.name)
     more = context.settings.scaled(MORE_CALLS) if audit.states < context.settings.scaled(MORE_CALLS) else 0
-    calls = islice(cycle(starts), CALLS + more + len(found.moments))
-    wide = (Start(*start, Tape(int(rng.integers(2**31)), SPREAD)) for start in calls)
+    turns = islice(cycle(starts), CALLS + more + len(found.moments))
+    wide = (Start(*start, Tape(int(rng.integers(2**31)), SPREAD)) for start in turns)
     return _with_branches(context, steering, audit, wide, late=len(found.moments))
 
 
@@ -86,7 +88,8 @@ def _in_old_age(context: Context, steering: Steering, young: Audit, found: Aging
 
 def _with_branches(context: Context, steering: Steering, audit: Audit, starts: Iterable[Start], *, late: int) -> Audit:
     met = set().union(*(_path(steering, Start(t.probe.case, t.probe.memory, t.tape)) for t in _spread(audit.trials)))
-    if not _may_branch_off({line for line in met if isinstance(line, Line)}):
+    is_direct = all(trial.rule.name == direct.RULE.name for trial in audit.trials)  # so no draw picks the code to run
+    if is_direct and not _may_branch_off({line for line in met if isinstance(line, Line)}):
         # A late call may still go elsewhere, as by `moves[i % 3]()`. Those come first.
         audit, starts = replace(audit, states=max(audit.states, ENOUGH_STATES * (not audit.size))), islice(starts, late)
     unmet: dict[frozenset[Hashable], list[Start]] = {}
@@ -193,9 +196,13 @@ def _forks(text: str) -> dict[int, list[int]] | None:
             forks.setdefault(node.lineno, []).extend(_WITHIN if s.lineno == node.lineno else s.lineno for s in firsts)
             if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break):
                 forks[node.lineno].append(_following(tree, node))
-        elif isinstance(node, ast.IfExp) and any(isinstance(part, ast.Call) for part in ast.walk(node)):
+        elif (isinstance(node, ast.IfExp | ast.BoolOp) and calls(node)) or _is_dispatch(node):
             forks.setdefault(node.lineno, []).append(_WITHIN)
     return forks if tree.body else None
+
+
+def _is_dispatch(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript | ast.Call)
 
 
 def _following(tree: ast.Module, node: ast.stmt) -> int:

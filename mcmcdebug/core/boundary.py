@@ -54,6 +54,8 @@ def is_users(frame: FrameType) -> bool:
 
 def _in_library(frame: FrameType) -> bool:
     """The code of a Cython frame names a source file that is nowhere on disk, but its module has a real one."""
+    if str(frame.f_globals.get("__name__")).startswith("namedtuple_"):  # Python wrote it, and gave it no file
+        return True
     return is_library(frame.f_code.co_filename) or is_library(str(frame.f_globals.get("__file__")))
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -121,7 +122,9 @@ class ProgramSteps(Sampler):
     moments
         From late in the program's own run.
     on_ageless
-        Where the params are all its state: what to call once its late passes are seen to be like the first.
+        Where the params are all its state: what to call with the steps whose late passes are seen to be like the first.
+    program
+        Each step enters this. To hold it for a whole sweep saves the cost of that.
     only_noise_ages
         Whether its passes differ, for all that was seen, only in taking other numbers that were drawn in advance.
     whole, thins
@@ -132,7 +135,8 @@ class ProgramSteps(Sampler):
 
     repeats = 1
     only_noise_ages = False
-    on_ageless: Callable[[], None] | None = None
+    on_ageless: Callable[[Iterable[Update]], None] | None = None
+    program: AbstractContextManager[None]
     moments: tuple[Moment, ...] = ()
     whole: "WholeRun"
     thins = False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -51,8 +52,10 @@ class Chain:
 
     def sweep(self, rng: np.random.Generator, updates: Iterable[Update] | None = None) -> None:
         """Apply each update once, in order."""
-        for update in self.user.updates if updates is None else updates:
-            self.step(update, rng)
+        sampler = self.user.sampler
+        with sampler.program if isinstance(sampler, ProgramSteps) else nullcontext():
+            for update in self.user.updates if updates is None else updates:
+                self.step(update, rng)
 
     def grow_old(self, memory: Memory) -> None:
         """Give a chain that has just been loaded what another has learnt."""

@@ -10,7 +10,7 @@ import numpy as np
 from mcmcdebug.core.draws import Draws, RaggedDraws, is_ragged
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.sampler import Sampler, WholeRun
+from mcmcdebug.core.sampler import ProgramSteps, Sampler, WholeRun
 from mcmcdebug.core.values import Case, Params, clone, described, leaves, quoted
 from mcmcdebug.execution.calls import Calls
 from mcmcdebug.execution.chain import Chain
@@ -78,8 +78,8 @@ class UserCode(Calls):
         return Chain(self, self.seeding, params, data)
 
     def fresh(self, case: Case) -> Chain:
-        """Start a chain that shares nothing with `case`."""
-        return Chain(self, self.seeding, case.params, clone(case.data))
+        """Start a chain that shares nothing with `case`. A program is given a copy of the data at each start anyway."""
+        return self.start(case.params, case.data if isinstance(self.sampler, ProgramSteps) else clone(case.data))
 
     def fit(self, data: Any, draws: int, rng: np.random.Generator) -> Draws:
         """Run a `WholeRun`. If it seeds itself, it gets a fresh stream all the same."""

@@ -20,7 +20,7 @@ from mcmcdebug.fixes.constants import other_constants
 from mcmcdebug.fixes.edit import Edit
 from mcmcdebug.fixes.scope import Scope, Term
 from mcmcdebug.marks.experiments import Experiments
-from mcmcdebug.marks.ranking import Inquiry, Suspect
+from mcmcdebug.marks.ranking import Inquiry, Measure, Suspect
 from mcmcdebug.source.names import calls
 from mcmcdebug.source.watching import numeric
 
@@ -141,13 +141,14 @@ class _Editor:
         return self._scope.terms()
 
     def simple(self) -> Iterator[Edit]:
-        """Yield the edits that bring no variable in."""
+        """Yield the edits that bring no variable in, and the few that centre a square."""
         for node in self._nodes:
             edits = slips.simple(self._scope, node, self.inquiry.values[node])
             yield from (e for e in edits if node not in self._draws.values() or self.site.text.written(node) in e.new)
+            yield from () if self._draws else slips.centred(self._scope, node)
 
     def with_terms(self) -> Iterator[Edit]:
-        """Yield those that do."""
+        """Yield the rest."""
         terms, text = self._terms, self.site.text
         for node in self._nodes:
             yield from slips.replaced(self._scope, node, terms if not self._draws else ())
@@ -243,9 +244,9 @@ class _Editor:
                 source = re.sub(rf"(?<![\w.]){re.escape(call)}", name, source)
         return _compiled(source)
 
-    def mends(self, edit: Edit, errors: Callable[[], Callable[[], Any] | None]) -> bool | None:
+    def mends(self, edit: Edit, errors: Measure) -> bool | None:
         """Tell whether an edit takes away the errors that `errors` gives the means to measure; None if it cannot."""
-        if (code := self._code(edit)) is None or (measure := errors()) is None:
+        if (code := self._code(edit)) is None or (measure := errors(self.site)) is None:
             return None
         found = self.experiments.tried(measure, self.site, lambda _, frame: eval(code, self._variables(frame)))
         return None if found is None else bool(np.all(np.abs(found) < self.inquiry.tolerance))

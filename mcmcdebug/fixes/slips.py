@@ -5,8 +5,9 @@ No edit holds a measured number, as that would be right only for this size of da
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 from typing import TypeGuard
 
 import numpy as np
@@ -23,6 +24,7 @@ _WRAPPERS = {"sqrt": 1.0, "log": 1.4, "exp": 1.4, "abs": 2.0}
 _OF_MATRICES = {"linalg.inv": 1.2, "linalg.cholesky": 1.2}
 _CONFUSED = ({"sum", "mean"}, {"log", "exp"}, {"log", "log1p"}, {"min", "max"}, {"std", "var"}, {"sort", "cumsum"})
 _TRANSFORMED = re.compile(r"sd|std|scale|root|chol|inv|log|^L$")
+_PRODUCTS = frozenset({"dot", "outer", "inner", "matmul", "einsum"})
 _UNIFORM = frozenset({"random", "rand", "uniform"})
 # What is drawn by mistake, and what may have been meant.
 _MEANT = {
@@ -136,6 +138,19 @@ def with_terms(scope: Scope, node: ast.expr, terms: Sequence[Term]) -> Iterator[
         for form, cost in forms:
             new = term.text.join(form.rsplit("{}", 1) if not form.startswith("{}") else form.split("{}", 1))
             yield Edit(text, node, new, cost + term.cost, term.constant)
+
+
+def centred(scope: Scope, node: ast.expr) -> Iterator[Edit]:
+    """Yield the edits that take one number from both factors of a square, as in ``x.T @ x`` or ``outer(x, x)``."""
+    text = scope.text
+    is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.MatMult)
+    if not (is_product or last_name(node) in _PRODUCTS):
+        return
+    parts = [part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute | ast.Subscript)]
+    squared = [old for old, count in Counter(map(text.written, parts)).items() if count == 2]
+    for old, term in product(squared, scope.terms() if squared else ()):
+        new = re.sub(rf"(?<![\w.]){re.escape(old)}(?!\w)", grouped(f"{old} - {term.text}"), text.written(node))
+        yield Edit(text, node, new, 1.2 + term.cost / 4, term.constant)  # a mean is read elsewhere too
 
 
 def replaced(scope: Scope, node: ast.expr, terms: Sequence[Term]) -> Iterator[Edit]:

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,21 +31,15 @@ from mcmcdebug.tape.redirect import paused
 PASSES_SEEN = 24
 
 
-@dataclass
-class Flag:
-    """Something that is learnt later."""
-
-    is_set: bool = False
-
-
 class Loaded:
     """One chain of a program. Its attributes are the program's caches and tuning, for the checks to see and change."""
 
-    __slots__ = ("__dict__", "cursor", "is_new", "is_unread", "late", "params", "position")
+    __slots__ = ("__dict__", "cursor", "is_new", "is_second_hand", "is_unread", "late", "params", "position")
 
     def __init__(self, params: Params) -> None:
         self.params, self.position, self.is_new, self.is_unread = params, 0, True, False
         self.cursor: Cursor | None = None
+        self.is_second_hand = False  # whether its run was begun for another chain
         self.late: Mapping[Place, Any] = {}
 
     def grow_old(self, memory: Mapping[Place, Any]) -> None:
@@ -56,7 +51,7 @@ class Loaded:
 class Opened:
     """A program, and all that is needed to run its steps from any state.
 
-    If it `may_skip` passes, `ageless` is set once it is known that any pass is as good as the first.
+    `ageless` gathers the steps, by their first statements, for which any pass is known to be as good as the first.
     """
 
     driver: Driver
@@ -64,7 +59,12 @@ class Opened:
     steps: tuple[Step, ...]
     like: Params
     may_skip: bool
-    ageless: Flag = field(default_factory=Flag)
+    ageless: set[int] = field(default_factory=set)
+
+    def let_repeat(self, updates: Iterable[Update]) -> None:
+        """Add some steps to those that are `ageless`."""
+        if self.may_skip:
+            self.ageless.update(update.fn.step.first for update in updates if isinstance(update.fn, StepFunction))
 
     def load(self, params: Params, data: Any) -> Loaded:
         """Begin a chain. The set-up waits for the first step, unless there are caches to be seen."""
@@ -115,13 +115,17 @@ class Opened:
     def _arrive(self, loaded: Loaded, data: Any, step: Step, *, is_taped: bool) -> Cursor:
         """Steps that are called in order run just as in the program. For any other, it is started afresh."""
         cursor, in_order = loaded.cursor, loaded.position == step.first
+        is_ageless = step.first in self.ageless
         is_live = cursor is not None and self._is_live(cursor) and (loaded.is_new or cursor.owner is loaded)
+        is_live = is_live and (is_ageless or not loaded.is_second_hand)
         if cursor is not None and is_live and in_order:
             self._take_over(loaded, cursor)
             return cursor
         self.read(loaded)
-        if self.ageless.is_set and not loaded.late and (used := self._gone_round(loaded, data, step)):
+        if is_ageless and not loaded.late and (used := self._gone_round(loaded, data, step)):
+            loaded.is_second_hand = True
             return used
+        loaded.is_second_hand = False
         # The audit looks for draws that escape it. The set-up's are no part of a step, unless they are its noise.
         is_hidden = is_taped and not self.driver.layout.noise
         with paused(), seeds.preserved() if is_hidden else nullcontext():
@@ -140,6 +144,8 @@ class Opened:
         """Spare the set-up: a run on the same data is taken on to the step, leaving all out, and given the state."""
         cursor = self.driver.program.current
         if not isinstance(cursor, Cursor) or cursor.given is not data or cursor.thread != get_ident():
+            return None
+        if sys.gettrace():  # the audit is noting the lines that run, and sees only frames that begin meanwhile
             return None
         if (
             not self._is_live(cursor)
@@ -223,6 +229,7 @@ def sampler(opened: Opened, functions: list[StepFunction], collapsed: tuple[str,
     """Assemble the sampler."""
     updates = [Update(function, scale=function.keyword if function.step.scale else None) for function in functions]
     assembled = ProgramSteps(updates, init=opened.init, load=opened.load, read=opened.read, collapsed=collapsed)
+    assembled.program = opened.driver.program
     if opened.memory == Memory(Approach(Start.PINNED)) and not opened.driver.layout.noise:
-        assembled.on_ageless = partial(setattr, opened.ageless, "is_set", opened.may_skip)
+        assembled.on_ageless = opened.let_repeat
     return assembled

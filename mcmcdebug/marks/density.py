@@ -53,7 +53,7 @@ def inquire(experiments: Experiments, name: str, outcome: Outcome, budget: float
         reason = "a multiple of this would close the gap" if suspect.mending else f"computes with `{name}`"
         marks.setdefault(suspect.site.line, reason)
     run = partial(level, before)
-    return Inquiry(marks, suspects, run, values_in(experiments, logs[0]), lambda: errors, lambda: second, TOLERANCE)
+    return Inquiry(marks, suspects, run, values_in(experiments, logs[0]), lambda _: errors, lambda _: second, TOLERANCE)
 
 
 def _total(site: Site, log: Sequence[Seen]) -> float:

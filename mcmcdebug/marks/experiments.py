@@ -103,13 +103,13 @@ class Experiments:
     def logged(self, run: Callable[[], Any]) -> list[Seen]:
         """Return the value of every expression in one run, in order. If the run fails, those up to then."""
         self.watcher.log = log = list[Seen]()
-        usual, self.usual = self.usual, 0
+        usual, self.usual, before = self.usual, 0, self.watcher.counter.total
         try:
             self.tried(run)
         finally:
             self.watcher.log = None
         self.usual = max(usual, len(log))
-        return log
+        return [seen._replace(draws=seen.draws - before) for seen in log]
 
     def line(self, seen: Seen) -> Line:
         """Return the line of the expression that had a value."""

@@ -35,6 +35,7 @@ _LIBRARIES = frozenset({"np", "numpy", "jnp", "math", "random", "rng", "self"})
 
 Shift = Callable[..., Any]
 Errors = Callable[[], Floats]
+Measure = Callable[[Site], Errors | None]
 Marks = dict[Line, str]
 """Lines, the likeliest first, each with the reason why it is marked."""
 
@@ -206,7 +207,7 @@ class Inquiry:
     run, values
         Makes one run that shows the error; and a value of each expression in it, which is None unless a number.
     errors, second_errors
-        Each returns what measures the error, if it can be: in that run, and at another state.
+        Each returns what measures the error while a site is changed, if it can be: in that run, and at another state.
     judges
         Whether the error is in how a proposal is judged.
     measured
@@ -219,8 +220,8 @@ class Inquiry:
     suspects: Sequence[Suspect]
     run: Callable[[], Any]
     values: Mapping[ast.expr, Any]
-    errors: Callable[[], Errors | None]
-    second_errors: Callable[[], Errors | None]
+    errors: Measure
+    second_errors: Measure
     tolerance: float
     judges: bool = False
     measured: int | None = None

@@ -22,8 +22,8 @@ from mcmcdebug.audit.rules import balance, direct, matrix, odds, slices
 from mcmcdebug.audit.steering import Steering
 from mcmcdebug.audit.steps.parts import NOTHING, Part
 from mcmcdebug.audit.trial import Attempt, Move, Trial
-from mcmcdebug.core.values import Case, Floats
-from mcmcdebug.tape.continuous import EXPONENTIAL, UNIFORM
+from mcmcdebug.core.values import Case, Floats, flatten
+from mcmcdebug.tape.continuous import EXPONENTIAL, MULTIVARIATE_NORMAL, NORMAL, UNIFORM
 from mcmcdebug.tape.draw import Draw, Key
 from mcmcdebug.tape.tape import Tape
 
@@ -35,6 +35,8 @@ STEP = 1e-6
 OUTCOMES = 4
 # Tapes that are tried for a move that shows the error.
 TAPES = 6
+
+_SHAPELESS = (NORMAL, MULTIVARIATE_NORMAL)
 
 
 class Gauge(ABC):
@@ -65,6 +67,10 @@ class Gauge(ABC):
     @abstractmethod
     def errors(self) -> Floats:
         """Return differences of log density that are zero for a right step."""
+
+    def errors_upstream(self) -> Floats:
+        """Return the same, perhaps in fewer calls, given that only what comes before the first draw was changed."""
+        return self.errors()
 
 
 def gauge_of(steering: Steering, trial: Trial, rng: np.random.Generator) -> Gauge:
@@ -148,8 +154,18 @@ class Drawn(Gauge):
             self.rows = next((columns for columns, _ in charts), self.rows)
         super().__init__(probe, attempt.tape.set(self.keys, SIDE * self.direction))
         self._link: links.Link | None = None
+        self._draws = trace.draws
+        self._stretches: dict[bytes, list[float]] = {}
 
     def errors(self) -> Floats:
+        return self._errors({})
+
+    def errors_upstream(self) -> Floats:
+        """A joint draw whose laws keep their shapes is then only shifted and scaled, so its Jacobian is known."""
+        is_joint = len(self.keys) > 1 and any(draw.law not in (*_SHAPELESS, UNIFORM) for draw in self._draws)
+        return self._errors(self._stretches if is_joint else {})
+
+    def _errors(self, stretches: dict[bytes, list[float]]) -> Floats:
         @cache
         def run(*scores: float) -> Trace:
             return self.probe.run(self.probe.x, self.tape.set(self.keys, scores))
@@ -161,7 +177,10 @@ class Drawn(Gauge):
             raise Unmeasurable("the draw is lost in rounding")
         bend = (states[0] + states[2] - 2 * states[1])[self.rows]
         is_straight = np.all(np.abs(bend) <= 1e-9 * np.abs(states[0] - states[2])[self.rows].max())
-        log_q = [-0.5 * t @ t - (0.0 if is_straight else self._log_stretch(state, t)) for t in points]
+        shaped = (draw.arguments for draw in run(*points[0]).draws if draw.law not in _SHAPELESS)
+        if (shapes := flatten([is_straight, *shaped]).tobytes()) not in stretches:
+            stretches[shapes] = [0.0 if is_straight else self._log_stretch(state, t) for t in points]
+        log_q = [-0.5 * t @ t - stretch for t, stretch in zip(points, stretches[shapes], strict=True)]
         above, middle, below = np.array(log_q) - [self.probe.log_p(y) for y in states]
         return np.array([(above - below) / 2, (above + below) / 2 - middle])
 

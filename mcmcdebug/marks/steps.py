@@ -17,7 +17,7 @@ from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Floats
 from mcmcdebug.marks import ranking, signs
 from mcmcdebug.marks.experiments import Experiments, Site
-from mcmcdebug.marks.ranking import Errors, Inquiry, Marks, Suspect, values_in
+from mcmcdebug.marks.ranking import Inquiry, Marks, Suspect, values_in
 from mcmcdebug.marks.remeasuring import Gauge, gauge_of
 from mcmcdebug.source.watching import Seen
 
@@ -91,10 +91,7 @@ def inquire(
     if gauge.is_smooth:
         suspects = ranking.examined(experiments, suspects, gauge.errors, tolerance, budget)
 
-    @cache
-    def second_errors() -> Errors | None:
-        second = experiments.tried(lambda: gauge_of(steering, trials[-1], rng))
-        return second.errors if second else None
+    second = cache(lambda: experiments.tried(lambda: gauge_of(steering, trials[-1], rng)))
 
     places = (draw.place[0] for draw in draws or reversed(trial.draws) if draw.place)
     marks = _marks(gauge, suspects, [Line(place.file, place.line) for place in places])
@@ -107,8 +104,8 @@ def inquire(
         suspects,
         gauge.run,
         values,
-        lambda: gauge.errors,
-        second_errors,
+        lambda site: gauge.errors if site.seen[-1].draws else gauge.errors_upstream,
+        lambda site: other.errors if (other := second()) else None,
         tolerance,
         gauge.judges,
         measured,

@@ -61,6 +61,7 @@ class Schedule:
         return parts.why_no_pass(self.context)
 
     def _run_all(self) -> None:
+        self._announce_faults()  # those that were met as a loop was opened
         self._run_each(registry.FAULT_CHECKS)
         self._note_crashes()
         self._follow_up()
@@ -120,13 +121,14 @@ class Schedule:
         if isinstance(record, Entry):
             if check.breaks_ties and record.subject == self.context.settings.first and check.sampler == "updates":
                 self.context.progress.found(f"so far: {check.name} of `{record.subject}` {record.status}")
-        elif self.context.settings.fail_fast:
-            return  # the report is about to follow
         elif isinstance(record, Finding) or (isinstance(record, Comparison) and record.agrees is False):
-            for fault in self._faults():
-                if fault.culprit not in self._announced:
-                    self._announced.add(fault.culprit)
-                    self.context.progress.found(f"so far: {fault.message}")
+            self._announce_faults()
+
+    def _announce_faults(self) -> None:
+        for fault in () if self.context.settings.fail_fast else self._faults():  # if so, the report is about to follow
+            if fault.culprit not in self._announced:
+                self._announced.add(fault.culprit)
+                self.context.progress.found(f"so far: {fault.message}")
 
     def _faults(self) -> list[Finding]:
         return [finding for finding in self._diagnosis() if finding.severity == "fault"]

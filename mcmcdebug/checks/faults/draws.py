@@ -37,6 +37,8 @@ LEAD_T = 3.0
 FRESH_FITS, REAL_FITS = 3, 4
 # Where the sampler's own chains or the audit leave a doubt, it is settled by fresh chains, this many times as long.
 LONGER = 4
+# Where the audit has measured every update, the first chains are this share of the usual length.
+BRIEF = 0.25
 # A right sampler may mix badly, in a way that does not show, on one odd data set. So it takes this many.
 WITNESSES = 2
 # Tuning that is restless is likely to bias a run, and makes it mix slowly. Its fits are this many times as long.
@@ -193,7 +195,7 @@ def _hint(context: Context, found: Disagreement) -> dict[str, float]:
     return {Statistic("misfit", subject).key: 1.0, Statistic("log joint", context.terms.level).key: -1.0}
 
 
-def _real_draws(context: Context, longer: int) -> Draws:
+def _real_draws(context: Context, longer: float) -> Draws:
     sampler = context.user.sampler
     if not isinstance(sampler, Sampler) or _compiled(context):
         return _fitted(context, require_model(context).cases[0], REAL_FITS, "real")
@@ -214,11 +216,11 @@ def _may_be_collapsed(context: Context) -> list[str]:
     return sorted(still & {name for update in user.updates for name in structure.dependence.ignored(update, ())})
 
 
-def _surveyed(context: Context, longer: int) -> tuple[Survey, set[str]]:
+def _surveyed(context: Context, longer: float) -> tuple[Survey, set[str]]:
     """Return a survey of fresh chains, and the variables of ``log_joint`` that move in them."""
     draws = _real_draws(context, longer)
     scored = ScoredDraws(context.user, draws, require_model(context).cases[0].data)
-    found = survey(scored, context.rng(CHECK_NAME, longer), longer * context.settings.scaled(records.CALLS))
+    found = survey(scored, context.rng(CHECK_NAME, str(longer)), context.settings.scaled(longer * records.CALLS))
     return found, {name for name in scored.columns if np.any(draws[name] != draws[name][0, 0])}
 
 
@@ -250,10 +252,24 @@ def disagreeing(worst: Disagreement, subject: str) -> Comparison:
     )
 
 
+def _brief_look(context: Context) -> Survey | None:
+    """Return a survey of short chains, if the audit vouches for every update and they leave nothing open either."""
+    audits = (each for each in context.records(Comparison) if each.check == "audit" and each.agrees)
+    vouched = {each.subject for each in audits if (each.sampling_needed or 1) < 1}
+    if _compiled(context) or not vouched or not vouched >= {update.name for update in context.user.updates}:
+        return None
+    found, moving = context.once(_surveyed, BRIEF)
+    return found if moving.issubset(found.tested) and not _has_lead(found) and not _drifting(context) else None
+
+
 def _on_real_data(context: Context) -> Iterator[Record]:
+    whole = _whole(context)
+    if brief := _brief_look(context):
+        yield from records.entries(brief, context.settings.alpha)
+        yield Comparison(subject=whole, variables=brief.tested, agrees=True)
+        return
     found, worst = own_chains(context, has_lead=any(each.agrees is None for each in context.records(Comparison)))
     yield from records.entries(found, context.settings.alpha)
-    whole = _whole(context)
     if worst and worst.overwhelming:
         yield disagreeing(worst, _mover(context, worst.subject.variable) or whole)
     elif worst:

@@ -21,7 +21,7 @@ from mcmcdebug.execution.context import Context
 from mcmcdebug.montecarlo import describe
 from mcmcdebug.montecarlo.sequential import Decision, finish
 from mcmcdebug.structure.sampler.groups import UpdateGroup, require_structure
-from mcmcdebug.structure.sampler.memory.late_sweeps import aging
+from mcmcdebug.structure.sampler.memory.late_sweeps import aging, takes_turns
 
 # An error is slight below this strength, which is that of log odds that are off by 0.2.
 SLIGHT = 0.01
@@ -99,10 +99,12 @@ def _beyond_a_sweep(context: Context, lead: Lead) -> str:
         return ""
     if sampler.compiled:
         return COMPILED
-    late = context.once(aging, require_structure(context).sweep.members)
-    if late.drifting and not (late.recurs or lead.trial or require_structure(context).memory.may_excuse):
-        return "its first passes are not like the later ones"
-    return "its passes take turns, and only some are stored" if sampler.thins and late.recurs and late.clocks else ""
+    if not lead.trial:
+        structure = require_structure(context)
+        late = context.once(aging, structure.sweep.members)
+        if late.drifting and not (late.recurs or structure.memory.may_excuse):
+            return "its first passes are not like the later ones"
+    return "its passes take turns, and only some are stored" if sampler.thins and context.once(takes_turns) else ""
 
 
 def _excuse(context: Context, lead: Lead) -> str:

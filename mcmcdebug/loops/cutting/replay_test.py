@@ -159,14 +159,19 @@ class ReplayTest:
     def is_scale(self, place: Place, approach: Approach, until: int, *, logged: bool = False) -> bool:
         """Tell whether making a place tiny makes the moves of some param tiny, though it still moves."""
         shrink: Change = (lambda x: x + np.log(TINY)) if logged else (lambda x: x * TINY)
-        jumps = []
-        for one in self.moments[:SPOILT_MOMENTS]:
-            after = self._try(partial(self._shrunk, one, approach, until, place, shrink))
-            if after is None:
+        moments = self.moments[:SPOILT_MOMENTS]
+        stayed = dict.fromkeys(self._usual_jumps, 0)  # for each param that may yet be such, how often it has not moved
+        for one in moments:
+            if (after := self._try(partial(self._shrunk, one, approach, until, place, shrink))) is None:
                 return False
             before = self.state(one, approach.position)
-            jumps.append({name: _distance(before[name], value) for name, value in after.items()})
-        return any(self._is_shrunk(found, [jump[found.variable.name] for jump in jumps]) for found in self.located)
+            for name in list(stayed):
+                stayed[name] += (jump := _distance(before[name], after[name])) == 0
+                if not jump < SHRUNK * self._usual_jumps[name] or 2 * stayed[name] >= len(moments):
+                    del stayed[name]
+            if not stayed:
+                return False
+        return True
 
     def follows(self, place: Place, start: Start) -> bool:
         """Tell whether the free runs, at some points, hold the very value that a load computes from the params."""
@@ -188,10 +193,15 @@ class ReplayTest:
         draws = [at for one in self.runs.passes for at in one.drew if at > position]
         return min(draws, default=0)
 
-    def _is_shrunk(self, found: Located, jumps: list[float]) -> bool:
-        usual = [_distance(found.value(one, 0).array, found.value(one, self.length).array) for one in self.runs.passes]
-        moved = [jump for jump in usual if jump > 0]
-        return bool(moved and np.count_nonzero(jumps) > len(jumps) / 2 and max(jumps) < SHRUNK * np.median(moved))
+    @cached_property
+    def _usual_jumps(self) -> dict[str, float]:
+        """For each param that moves, the median distance that a pass takes it when it does."""
+        usual = {}
+        for found in self.located:
+            ends = ((found.value(one, 0), found.value(one, self.length)) for one in self.runs.passes)
+            if moved := [jump for start, end in ends if (jump := _distance(start.array, end.array)) > 0]:
+                usual[found.variable.name] = float(np.median(moved))
+        return usual
 
     def _choose_moments(self) -> list[Pass]:
         runs = self.runs.runs()

@@ -299,7 +299,7 @@ class Scope:
 
 @lru_cache(maxsize=1024)
 def _compiled(expression: ast.expr | str) -> CodeType:
-    return compile(expression if isinstance(expression, str) else ast.unparse(expression), "<string>", "eval")
+    return compile(expression if isinstance(expression, str) else ast.unparse(expression), "<frozen mcmcdebug>", "eval")
 
 
 def _steps_into(value: Any) -> tuple[Step, ...]:

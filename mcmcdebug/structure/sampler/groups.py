@@ -114,9 +114,8 @@ def infer_structure(context: Context) -> SamplerStructure:
     expected = _expected_to_move(sampler, prior)
     memos = context.once(find_memos).names
     traits, other_states = walk(context, prior, set(expected))
-    can_spare = isinstance(sampler, ProgramSteps) and sampler.on_ageless and not (context.broken or failed(traits))
-    if can_spare and is_ageless(context):
-        sampler.on_ageless()  # type: ignore[attr-defined]
+    if isinstance(sampler, ProgramSteps) and sampler.on_ageless and not (context.broken or failed(traits)):
+        context.once(is_ageless)  # as a rule it is, and every later call is then cheaper
     dependence = Dependence(context, prior, traits, other_states)
     moved = set().union(*(seen.moves for seen in traits.values()))
     bookkeeping = _bookkeeping(dependence, moved)

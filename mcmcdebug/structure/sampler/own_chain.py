@@ -113,12 +113,12 @@ def _unmoved(user: UserCode, cases: tuple[Case, ...], name: str, counts: Any) ->
     return [coordinate(name, np.shape(cases[0].params[name]), index) for index in free]
 
 
-def long_chains(context: Context, longer: int = 1) -> Draws:
+def long_chains(context: Context, longer: float = 1) -> Draws:
     """Run the sampler from ``init`` on the real data for long enough to test its draws, or so many times `longer`."""
     context.require_unbroken()
     params, data = context.user.simulate(context.rng("own chain", "size"))
     size = max(1, flatten(params).size)
-    count = min(longer * context.settings.scaled(DRAWS), max(MOST_NUMBERS // size, SWEEPS))
+    count = min(context.settings.scaled(longer * DRAWS), max(MOST_NUMBERS // size, SWEEPS))
     chains = context.map(_long_chain, [(data, count)] * CHAINS, "own chain", f"long {longer}")
     return in_draws(chains)
 

@@ -4,7 +4,7 @@ They differ where a step size has been tuned, a burn-in has ended, or a move is 
 is given the old one's memory then stands in for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice, pairwise
@@ -72,22 +72,22 @@ def aging(context: Context, names: tuple[str, ...]) -> Aging:
     """Compare the named updates' late calls with first ones. Use through `Context.once`."""
     updates = [update for update in context.user.updates if update.name in names]
     moments = context.once(_moments)
-    if context.once(_is_ageless) or (len(names) > 1 and not any(context.once(aging, (n,)).moments for n in names)):
+    if context.once(is_ageless) or (len(names) > 1 and not any(context.once(aging, (n,)).moments for n in names)):
         return Aging()
     alone = _alone(moments)
     found: list[tuple[Moment, int]] = []
-    recurs = isinstance(context.user.sampler, ProgramSteps) and context.user.sampler.only_noise_ages
     for moment in reversed(moments):
         seeds = range(moment.number, moment.number + (SEEDS if moment.number in alone else 1))
         if len(found) < MOST_MOMENTS or moment.number in alone:
             found += [(moment, seed) for seed in seeds if _differ(context, updates, moment, {}, seed)][:1]
-        elsewhere = (moment._replace(case=other.case) for other in islice(cycle(moments), ALIKE))
-        recurs = recurs or not any(_differ(context, updates, each, {}, seed) for seed, each in enumerate(elsewhere))
     if not found:
+        _let_repeat(context, names if len(names) == 1 else ())
         return Aging()
+    recurs = isinstance(context.user.sampler, ProgramSteps) and context.user.sampler.only_noise_ages
+    recurs = recurs or any(_is_like_a_first(context, updates, moment) for moment in reversed(moments))
     through = _through(context, updates, found[:: max(1, len(found) // NAMING)])
     histories = {name: [moment.memory.get(name) for moment in moments] for name in through}
-    clocks = tuple(name for name in _names(moments) if _is_clock([m.memory.get(name) for m in moments]))
+    clocks = _clocks(moments)
     drifting = tuple(name for name in through if name not in clocks and not _is_steady(histories[name]))
     kept = (_without_records(moment, through) for moment, _ in found)
     is_restless = any(_is_restless(histories[name]) for name in drifting)
@@ -95,16 +95,43 @@ def aging(context: Context, names: tuple[str, ...]) -> Aging:
     return Aging(tuple(kept), recurs, through, drifting, clocks if is_timed else (), is_restless)
 
 
+def _is_like_a_first(context: Context, updates: Sequence[Update], moment: Moment) -> bool:
+    elsewhere = (moment._replace(case=other.case) for other in islice(cycle(context.once(_moments)), ALIKE))
+    return not any(_differ(context, updates, each, {}, seed) for seed, each in enumerate(elsewhere))
+
+
+def _let_repeat(context: Context, names: Collection[str]) -> None:
+    """Tell a program which of its steps may be made in any pass, so that it need not be started afresh for them."""
+    if isinstance(sampler := context.user.sampler, ProgramSteps) and sampler.on_ageless:
+        sampler.on_ageless(update for update in sampler.updates if update.name in names)
+
+
 def is_ageless(context: Context) -> bool:
-    """Tell whether every late sweep goes as a first one does."""
-    return context.once(_is_ageless)
+    """Tell whether every late sweep goes as a first one does. Use through `Context.once`."""
+    if _sweeps_need(context, _names(context.once(_moments))):
+        return False
+    _let_repeat(context, [update.name for update in context.user.updates])
+    return True
 
 
-def _is_ageless(context: Context) -> bool:
-    moments, updates = context.once(_moments), context.user.updates
+def takes_turns(context: Context) -> bool:
+    """Tell whether some late sweeps go as a first one does and others do not, according to a count."""
+    if context.once(is_ageless) or not _sweeps_need(context, _clocks(context.once(_moments))):
+        return False
+    late = context.once(aging, tuple(update.name for update in context.user.updates))
+    return late.recurs and bool(late.clocks)
+
+
+def _sweeps_need(context: Context, names: Collection[Any]) -> bool:
+    """Tell whether some late sweep goes otherwise without this part of its memory."""
+    moments = context.once(_moments)
     alone = _alone(moments)
-    pairs = ((moment, seed) for moment in moments for seed in range(SEEDS if moment.number in alone else 1))
-    return not any(_differ(context, updates, moment, {}, moment.number + seed) for moment, seed in pairs)
+    for moment in moments:
+        rest = {name: value for name, value in moment.memory.items() if name not in names}
+        seeds = range(moment.number, moment.number + (SEEDS if moment.number in alone else 1))
+        if any(_differ(context, context.user.updates, moment, rest, seed) for seed in seeds):
+            return True
+    return False
 
 
 def _alone(moments: Sequence[Moment]) -> set[int]:
@@ -155,6 +182,10 @@ def _through(context: Context, updates: Sequence[Update], found: Sequence[tuple[
                 rest = fewer
         needed += rest
     return tuple(dict.fromkeys(needed))
+
+
+def _clocks(moments: Sequence[Moment]) -> tuple[Any, ...]:
+    return tuple(name for name in _names(moments) if _is_clock([moment.memory.get(name) for moment in moments]))
 
 
 def _is_clock(values: Sequence[Any]) -> bool:
