@@ -26,7 +26,7 @@ ROUNDS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0)
 SMALLEST_ROUND = 24
 # The z score that earns a confirmation at the end. Among a hundred statistics, chance reaches it one time in three.
 FINAL_Z = 2.9
-# Early on it takes more, since there are four early looks and only one attempt for them.
+# Early on it takes more, since there are four early looks and only two attempts for them.
 EARLY_Z = 4.0
 # The one statistic that another check points to was not picked from a hundred, and so needs less.
 HINT_Z = 2.0
@@ -34,8 +34,10 @@ HINT_Z = 2.0
 SUM_HANDICAP = 1.5
 # Statistics this close below the threshold join a confirmation that another has earned: they may be the real cause.
 NEAR_MISS = 0.5
-# Confirmations, one early and one at the end, and the statistics in each. Alpha is divided between them all.
-ATTEMPTS, CANDIDATES = 2, 3
+# Confirmations, two early and one at the end, and the statistics in each. Alpha is divided between them all.
+ATTEMPTS, CANDIDATES = 3, 3
+# An early one is dropped once another statistic has this many times the z score of its best: chance picked them.
+OUTDONE = 1.8
 # A drift that is tiny beside its bound wins slowly, however clear it is, because stakes are limited. A suspect is
 # ranked by no more than it would win in this many times the screen's replicates.
 HORIZON = CONFIRM_BUDGET / 2
@@ -121,7 +123,8 @@ def search_with(context: Context, screens: Sequence[Sample], alpha: float, name:
         may_attempt = final or attempts < ATTEMPTS - 1
         if may_attempt and (suspects := _pick(active, final)):
             attempts += 1
-            decision = yield from _confirm(context, active, suspects, alpha / ATTEMPTS, f"{name} {attempts}")
+            test = _confirm(context, active, suspects, alpha / ATTEMPTS, f"{name} {attempts}", final=final)
+            decision = yield from test
             if decision.result != "clear":
                 return decision
         yield
@@ -196,7 +199,9 @@ def _suspects(screen: Sample, z: Floats, threshold: float) -> _Suspects | None:
     return _Suspects(screen, ranked[:CANDIDATES], float(merits[ranked[0]]))
 
 
-def _confirm(context: Context, screens: Sequence[Sample], suspects: _Suspects, alpha: float, name: str) -> Search:
+def _confirm(
+    context: Context, screens: Sequence[Sample], suspects: _Suspects, alpha: float, name: str, *, final: bool
+) -> Search:
     """Bet on the suspects with fresh replicates, until their mean wealth reaches 1 / alpha or there is no hope."""
     screen, columns = suspects.screen, suspects.columns
     fresh = Sample(screen.arm.longer[0] if screen.arm.longer else screen.arm, screen.hint)
@@ -213,8 +218,11 @@ def _confirm(context: Context, screens: Sequence[Sample], suspects: _Suspects, a
         log_wealth, seen = paths[-1], seen + Totals.of(values)
         if np.exp(np.minimum(paths - goal, 0)).sum(axis=1).max() >= 1:
             return _won(context, screens, screen.arm, fresh, columns[int(np.argmax(log_wealth))], name)
-        if _hopeless(float(np.max(signs * fresh.totals.z[columns])), len(fresh), limit, goal):
+        best = float(np.max(signs * fresh.totals.z[columns]))
+        if _hopeless(best, len(fresh), limit, goal):
             break
+        if not final and np.abs(fresh.totals.z).max() > max(EARLY_Z, OUTDONE * best):
+            return Decision("clear", screens)
         yield
     return _not_won(screens, suspects, fresh)
 

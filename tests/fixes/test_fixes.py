@@ -5,7 +5,9 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import mcmcdebug as md
 from mcmcdebug.report import page, patches
@@ -98,3 +100,33 @@ def test_a_fix_is_shown_but_is_kept_out_of_files_if_it_gives_a_path_away(tmp_pat
     assert 'class="added"' in page.render(report.sendable())
     telling = replace(report, findings=(replace(fault, fix=f'{fault.fix} open("{tmp_path}/y.csv")\n'),))
     assert telling.sendable().findings[0].fix is None
+
+
+def simulate_rows(rng, data_size=4):
+    covariance = stats.invwishart.rvs(5, np.eye(2), random_state=rng)
+    centre = rng.normal(size=2)
+    return {"covariance": covariance}, (centre, rng.multivariate_normal(centre, covariance, data_size))
+
+
+def by_matrix(params, data, rng):
+    centre, rows = data  # noqa: RUF059
+    scatter = rows.T @ rows
+    return {"covariance": stats.invwishart.rvs(5 + len(rows), np.eye(2) + scatter, random_state=rng)}
+
+
+def by_row(params, data, rng):
+    centre, rows = data  # noqa: RUF059
+    scale = np.eye(2)
+    for row in rows:
+        scale = scale + np.outer(row, row)
+    return {"covariance": stats.invwishart.rvs(5 + len(rows), scale, random_state=rng)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("update", "mended"),
+    [(by_matrix, "(rows - centre).T @ (rows - centre)"), (by_row, "np.outer(row - centre, row - centre)")],
+)
+def test_a_square_that_is_not_centred_is_mended_in_both_factors(update, mended):
+    fault = fault_of(None, [update], model=md.Model(simulate_rows), only="contract,audit,density,invariance")
+    assert added(fault)[0].endswith(mended)

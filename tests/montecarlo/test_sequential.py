@@ -48,9 +48,9 @@ def test_a_misleading_screen_is_confirmed_no_more_often_than_alpha(alpha):
 
 @pytest.mark.parametrize("alpha", [0.1, 1e-5, 1e-40])
 def test_no_bet_is_won_before_wealth_could_have_reached_its_goal(alpha):
-    """A coin that always shows 0.5 multiplies wealth by at most 1.5. Two attempts share alpha."""
+    """A coin that always shows 0.5 multiplies wealth by at most 1.5. Three attempts share alpha."""
     decision = screen_then_confirm(Bench(0), [Arm("", Coins(drift=0.5), 2000)], alpha, "test")
-    fewest = np.log(2 / alpha) / np.log(1.5)
+    fewest = np.log(3 / alpha) / np.log(1.5)
     assert decision.result == "confirmed"
     assert fewest <= len(decision.fresh) <= 24 + 1.5 * fewest
 

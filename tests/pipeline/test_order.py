@@ -1,5 +1,6 @@
 """A result is told as soon as it is known, and little is done after a fault."""
 
+import numpy as np
 import pytest
 
 import mcmcdebug as md
@@ -44,6 +45,19 @@ def test_a_fault_is_told_once_and_before_the_next_check_begins():
     assert at < told.events.index(("work", "invariance"))
     assert {check.status for check in report.checks if check.name in ADVICE_CHECKS} == {"skipped"}
     assert "first='b'" in report.findings[0].replay
+
+
+def test_a_fault_that_is_met_as_a_loop_is_opened_is_told_before_any_check():
+    def keeps_no_copy(y, rng):
+        x, kept = np.zeros(2), []
+        for _ in range(400):
+            x[:] = rng.normal(y / 2, 0.5**0.5)
+            kept.append(x)
+        return kept
+
+    told, model = Told(), md.Model(lambda rng: ({"x": (x := rng.normal(size=2))}, rng.normal(x)))
+    run(model, md.Loop(keeps_no_copy), ("contract",), Settings(effort="quick"), progress=told)
+    assert [kind for kind, _ in told.events[-2:]] == ["found", "work"]
 
 
 def test_advice_that_is_asked_for_by_name_is_given_after_a_fault():

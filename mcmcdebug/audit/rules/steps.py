@@ -73,10 +73,12 @@ def _audit_part(attempt: Attempt, cutter: Cutter, seed: int, part: Part) -> Tria
 
 def _whole_matrix(attempt: Attempt) -> Trial | None:
     """A cut can part a discrete proposal from its accept step. A call that is so short can be judged whole."""
+    is_short = not attempt.probe.depth and len(attempt.trace.keys) <= balance.FEW_SWITCHES
     with suppress(Unmeasurable):
-        is_short = not attempt.probe.depth and len(attempt.trace.keys) <= balance.FEW_SWITCHES
-        if is_short and (whole := matrix.trial(attempt)) and not whole.failed:
-            return whole
+        if is_short and matrix.RULE not in attempt.steering.dead_ends and (whole := matrix.trial(attempt)):
+            if not whole.failed:
+                return whole
+            attempt.steering.dead_ends.add(matrix.RULE)  # so the cut is not to blame, and that is dear to see again
     return None
 
 

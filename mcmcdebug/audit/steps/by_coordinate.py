@@ -8,6 +8,7 @@ from functools import cache, reduce
 from itertools import pairwise
 
 import numpy as np
+from scipy.constants import golden
 from scipy.special import ndtr
 
 from mcmcdebug.audit.measure import margins
@@ -26,9 +27,15 @@ TELLING_TURNS, IN_DOUBT = 4, 0.05
 
 
 def pick(options: Sequence[int], attempt: Attempt) -> int:
-    """Take the first, the last, and then any: mistakes gather at the ends of a loop, and the first has no past."""
-    turn = attempt.turn // 2 % 4
-    return options[-turn] if turn < 2 else options[int(attempt.rng.integers(len(options)))]
+    """In each eight turns take the first twice, the last twice, and the next four of the rest, so as to miss none.
+
+    Mistakes gather at the ends of a loop and beside them. The golden ratio spreads any few of the others evenly.
+    """
+    rounds, turn = divmod(attempt.turn, 8)
+    if turn < 4 or len(options) < 3:
+        return options[-(turn // 2 % 2)]
+    inner = sorted(range(1, len(options) - 1), key=lambda at: (1 < at < len(options) - 2, at * golden % 1))
+    return options[inner[(4 * rounds + turn - 4) % len(inner)]]
 
 
 class Owners:

@@ -4,13 +4,16 @@ It may then integrate that out, as in a partially collapsed Gibbs sampler (van D
 it does not draw from the conditional.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
+from scipy.special import logsumexp
 
 from mcmcdebug.audit.measure.probe import Indices, Probe, Trace, Unmeasurable, changed
 from mcmcdebug.audit.trial import Move
@@ -25,6 +28,8 @@ TAPES = 12
 MOST_SPANNED, NUDGE = 12, 1e-5
 # A step ignores a direction if this share of the conditional's slope lies along it.
 UNSEEN = 0.05
+# So many labels with two values each can be summed out, to see whether the step does so.
+MOST_SUMMED = 6
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,9 @@ class CollapsedStep:
     others: Sequence[Floats]
 
     def integrated_out(self) -> str | None:
-        """Name what it ignores, if anything: a coordinate, or a variable of which it sees only a part."""
+        """Name what it may integrate out, if anything: a coordinate, or a variable of which it sees only a part."""
+        if self._fits_no_marginal():
+            return None
         coupled = dict(self._coupled())
         uses = self._usage()
         if ignored := [index for index, shift in coupled.items() if not uses(shift)][:1]:
@@ -63,6 +70,28 @@ class CollapsedStep:
         shift = np.zeros(len(x))
         shift[at] = value - x[at]
         return None if abs(self._gain(shift) - self._gain(0.0)) < self.probe.tolerance / 10 else shift
+
+    def _fits_no_marginal(self) -> bool:
+        """Tell whether the later coordinates are a few labels, and summing out no set of them gives the step's gain."""
+        counts = [self._labels(int(index)) for index in self.later] if len(self.later) <= MOST_SUMMED else [0]
+        if not 0 < math.prod(counts) <= 2**MOST_SUMMED:
+            return False
+        here = self.probe.x[self.later].astype(int)
+        shifts = np.zeros((math.prod(counts), len(self.probe.x)))
+        shifts[:, self.later] = list(np.ndindex(*counts)) - here
+        levels = np.array([[self.probe.log_p(end + shift) for end in (self.move.x, self.move.y)] for shift in shifts])
+        for kept in product(*((label, slice(None)) for label in here)):
+            before, after = logsumexp(levels.reshape(*counts, 2)[kept].reshape(-1, 2), axis=0)
+            if not abs(after - before - self.move.implied) > self.probe.tolerance:
+                return False
+        return True
+
+    def _labels(self, index: int) -> int:
+        """Return how many values a coordinate has, if they are seen to be all of 0, 1 and so on; or else 0."""
+        x, name = self.probe.x, self.probe.variable(index)
+        seen = np.unique([state[self.probe.parts[name]] for state in (x, *self.others)])
+        beyond = np.where(np.arange(len(x)) == index, len(seen), x)
+        return len(seen) * (np.array_equal(seen, range(len(seen))) and not np.isfinite(self.probe.log_p(beyond)))
 
     def _gain(self, shift: Floats | float) -> float:
         return self.probe.log_p(self.move.y + shift) - self.probe.log_p(self.move.x + shift)

@@ -115,3 +115,25 @@ def test_no_check_by_being_on_turns_a_fail_into_a_pass(form, start, period, fact
     sampler = form(lambda i: i >= start and i % period == 0, factor)
     assert faults(sampler, only="invariance,calibration")
     assert faults(sampler, only=["invariance", "calibration", *more])
+
+
+def rare_line(y, rng):
+    for _ in range(100):
+        z = rng.normal()
+        x = y.sum() / 4 + 0.5 * z
+        if y[0] > 3:
+            x = y.sum() / 4 + z
+    return x
+
+
+def rare_function(y, rng):
+    spreads = [lambda z: 0.5 * z, lambda z: z]
+    for _ in range(100):
+        x = y.sum() / 4 + spreads[int(y[0] > 3)](rng.normal())
+    return x
+
+
+@pytest.mark.parametrize("program", [rare_line, rare_function])
+def test_code_that_one_data_set_in_sixty_leads_a_direct_draw_to_is_audited(program):
+    [fault] = [f for f in md.check(MEAN, md.Loop(program), only="audit").findings if f.severity == "fault"]
+    assert fault.variables == ("x",)

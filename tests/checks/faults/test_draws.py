@@ -92,6 +92,17 @@ def test_updates_on_real_data(sd, culprits):
     assert ([fault.culprit for fault in faults(report)], report.verdict) == (culprits, "fail" if culprits else "pass")
 
 
+def test_chains_are_short_only_where_the_audit_has_measured_every_update():
+    def draw_mu(params, y, rng):
+        return {"mu": rng.normal(y.sum() / 4, 0.5)}
+
+    def calls(only):
+        sampler = md.Sampler([draw_mu], init=lambda y, rng: {"mu": 0.0})
+        return md.check(md.Model(log_joint=log_joint), sampler, data=DATA, only=only).cost.update_calls
+
+    assert 0 < calls("audit,draws") - calls("audit") < calls("draws") / 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["whole_run.jacobian_missing", "whole_run.rejections_not_recorded"])
 def test_the_subtle_faults_of_a_metropolis_run_are_found(name):
