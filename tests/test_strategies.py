@@ -30,6 +30,7 @@ def test_the_size_can_be_chosen(fixed, ranged):
     assert 30 <= len(ranged.data) <= 32
 
 
+@pytest.mark.slow
 def test_sizes_that_simulate_refuses_are_left_out_unless_asked_for():
     model = md.Model(lambda rng, data_size=6: ({"x": rng.normal()}, rng.normal(size=data_size - 3)))
     assert len(find(joint_draws(model), lambda draw: True, settings=SEEDED).data) == 0

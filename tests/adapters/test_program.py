@@ -77,6 +77,7 @@ def test_a_program_that_goes_wrong_is_explained(source, message):
         python(source)(None, 1, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 def test_a_program_and_its_children_are_killed_at_the_time_limit(tmp_path):
     beats = tmp_path / "beats"
     beats.touch()

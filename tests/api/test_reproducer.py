@@ -97,6 +97,7 @@ def test_there_is_no_test_for_data_that_cannot_be_written():
     assert shrunk(opaque, md.Sampler([lambda params, y, rng: 1 / 0]), "contract") is None
 
 
+@pytest.mark.slow
 def test_there_is_no_test_that_the_mended_update_would_fail(install):
     """Alone, an update that integrates a variable out disagrees with log_joint even when it is right."""
     assert shrunk(*install(SPECIMENS["partly_collapsed.marginal_variance_wrong"].source), "audit") is None
@@ -138,6 +139,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(VALUES)
 def test_literals_rebuild_their_values(value):

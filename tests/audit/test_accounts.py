@@ -113,6 +113,7 @@ def test_a_discrete_draw_shows_both_sets_of_odds():
     assert cells(fault) == [[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.usefixtures("placing")
 def test_an_accept_step_that_draws_only_going_downhill_has_no_proposal_term_and_is_marked(seed):
@@ -132,6 +133,7 @@ def test_an_accept_step_that_draws_only_going_downhill_has_no_proposal_term_and_
     assert "gain = -3 * spins[site] * y[site]" in marked(fault)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("placing")
 def test_the_lines_of_a_later_step_that_uses_the_draw_are_not_marked():
     def gibbs(y, rng):
@@ -198,6 +200,7 @@ def test_rare_states_are_searched_only_while_no_other_update_is_proved_wrong(oth
     assert (entries["variance"].status == "failed") == other_is_wrong
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("placing")
 def test_a_wrong_first_draw_of_a_block_is_marked():
     def shares_and_mean(rng):

@@ -29,6 +29,7 @@ def entry(report, check, subject):
     return next(e for c in report.checks if c.name == check for e in c.entries if e.subject == subject)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ACCEPT_STEPS)
 @pytest.mark.parametrize(("power", "mistake"), [(1, None), (0, "missing Jacobian"), (2, "Jacobian counted twice")])
 def test_each_way_to_accept_is_audited(form, power, mistake):

@@ -41,6 +41,7 @@ def audit(model, sampler, **options):
     return md.check(model, sampler, only="audit", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AUDITED)
 def test_a_right_sampler_of_each_kind_is_audited(name):
     entry = audit(*ALL[name].build(), effort="quick").checks[0].entries[0]

@@ -177,6 +177,7 @@ def test_an_exit_at_shutdown_cannot_turn_a_fault_into_a_pass():
     assert ended(start(SAMPLER.format("1 / 0") + "import atexit\natexit.register(os._exit, 0)"))[0] == 1
 
 
+@pytest.mark.slow
 def test_main_returns_once_to_a_caller_and_the_parent_imports_nothing_heavy():
     script = (
         "import os, sys\nfrom mcmcdebug.cli.main import main\n"

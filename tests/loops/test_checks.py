@@ -134,6 +134,7 @@ def test_workers_give_the_same_report():
     assert summary(2) == summary(1)
 
 
+@pytest.mark.slow
 def test_sample_runs_a_loop():
     loop, y = md.Loop(gibbs_shapes.plain), np.array([0.3, 1.9, 1.1])
     draws = md.sample(loop, y, chains=2, draws=50, warmup=10, log_joint=log_joint, rng=0)

@@ -131,6 +131,7 @@ def test_a_sum_of_conditionals_is_warned_with_its_line(run, where, seed):
     assert lines[warning.source.marked[0] - first].endswith("# marked\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [

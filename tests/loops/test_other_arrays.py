@@ -48,6 +48,7 @@ def test_a_fixed_jax_key_is_made_afresh_unless_every_pass_asks_for_it(maker):
     assert jax.random.normal(seeder(0)) == jax.random.normal(jax.random.key(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hastings", "verdict"), [(1, "pass"), (0, "fail")])
 def test_a_torch_loop_with_gradients_and_its_own_draws_is_audited(hastings, verdict):
     torch = pytest.importorskip("torch")

@@ -134,6 +134,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", WRONG)
 def test_a_wrong_record_is_a_fault_at_its_line(program):
     [fault] = opened(md.Loop(program), walks.MODEL).findings
@@ -174,6 +175,7 @@ class Gibbs:
         return trace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keep", "codes"), [(np.copy, []), (np.asarray, ["stored_without_copy"])])
 def test_a_record_is_judged_where_a_helper_makes_the_whole_pass(keep, codes):
     report = md.check(GROUPS, md.Loop(lambda y, rng: Gibbs(y, rng).run(keep)), only="contract", effort="quick")

@@ -45,6 +45,7 @@ def test_draws_that_move_nothing_make_no_step():
     assert [update.name for update in opened_shape("predictions_are_drawn_too").sampler.updates] == ["mu", "tau"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "scale"),
     [

@@ -64,6 +64,7 @@ def test_updates_are_told_how_to_give_rows_of_unequal_length():
         md.check(topics_model((3, 1)), md.Sampler([lambda params, data, rng: None]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [0, 1])
 def test_a_column_of_a_data_frame_is_a_place_for_a_param(extra):
     def simulate(rng):

@@ -27,6 +27,7 @@ def test_the_wrong_argument_is_followed_out_of_a_helper_in_another_file(inside, 
     assert fault.fix is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("helper", [False, True])
 def test_a_line_that_a_later_step_only_passes_through_is_not_cleared(helper, tmp_path, monkeypatch):
     slip = "1 / (0.7 + 0.3 * len(y) / var)"

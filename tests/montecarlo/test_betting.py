@@ -27,6 +27,7 @@ def test_a_biased_game_is_won():
     assert wins(np.random.default_rng(0).uniform(-0.6, 1.0, (800, 50)), 1e-5).all()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, max_examples=50, deadline=None)
 @given(st.floats(-1, 1), st.floats(-0.95, 0.95))
 def test_an_unfinished_replicate_counts_as_the_worst(value, stake):

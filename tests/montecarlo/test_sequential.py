@@ -60,6 +60,7 @@ def test_replicates_lost_on_one_side_raise_no_alarm():
     assert not results([Arm("", Coins(lost=0.1), 4000)], 20)["confirmed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "coins",
     [Coins(columns=30), Coins(columns=100, crowd=25), Coins(columns=30, size=0.005)],

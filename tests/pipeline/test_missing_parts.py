@@ -62,6 +62,7 @@ def test_a_right_sampler_passes_with_a_note_on_what_is_missing(route):
     assert "audit" not in reasons(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_an_error_too_small_for_sampling_is_placed_and_its_replay_line_runs(route):
     model, options = ROUTES[route]
@@ -174,6 +175,7 @@ def test_a_simulate_alone_is_no_pass():
     assert check(md.Model(simulate)).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_where_no_density_can_be_read_sampling_still_finds_the_fault():
     def with_latents(rng):
         mu = rng.normal()
@@ -184,6 +186,7 @@ def test_where_no_density_can_be_read_sampling_still_finds_the_fault():
     assert "cannot be recovered" in found(report, "note")[0].evidence[0]
 
 
+@pytest.mark.slow
 def test_a_sampler_that_holds_data_out_is_not_held_to_the_density_of_all():
     report = check(md.Model(simulate), lambda params, y, rng: right(params, y[:3], rng), only="audit,invariance")
     assert report.verdict == "pass"

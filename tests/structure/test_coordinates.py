@@ -44,7 +44,8 @@ def entries(report, name):
     return {entry.subject: entry for check in report.checks if check.name == name for entry in check.entries}
 
 
-@pytest.mark.parametrize("chosen", [pytest.param("draw_mu", marks=pytest.mark.slow), "recentre"])
+@pytest.mark.slow
+@pytest.mark.parametrize("chosen", ["draw_mu", "recentre"])
 def test_interweaving_passes_with_the_pair_around_its_update(chosen):
     report = check([draw_theta, decentre, draw_mu, recentre], updates=[chosen])
     assert report.verdict == "pass", str(report)

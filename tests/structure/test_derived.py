@@ -21,6 +21,7 @@ def test_each_draw_is_audited_whenever_the_nodes_are_refreshed(refresh, has_log_
     assert (verdict, [statuses[name] for name in ("intercept", CULPRIT, "precision")]) == ("pass", ["passed"] * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("slip", "refresh", "culprit"), [(1, "at once", CULPRIT), (0, "too late", "precision")])
 def test_a_wrong_draw_and_the_use_of_a_stale_node_are_placed(slip, refresh, culprit):
     report = md.check(*regression(slip, refresh), only="density,audit", fail_fast=True)

@@ -263,6 +263,7 @@ def test_what_cannot_be_undone_costs_only_its_own_variable(name, seed):
     assert change == pytest.approx(data[1] - 1)
 
 
+@pytest.mark.slow
 def test_a_half_cauchy_scale_is_read_though_its_tail_swamps_the_data():
     def simulate(rng):
         tau, eta = abs(25 * rng.standard_cauchy()), rng.normal(size=3)

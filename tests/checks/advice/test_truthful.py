@@ -132,6 +132,7 @@ def test_a_centred_hierarchy_is_told_how_to_be_non_centred_and_nothing_of_steps(
     assert "step" not in words(finding)
 
 
+@pytest.mark.slow
 def test_an_uncentred_regression_is_told_its_block_and_nothing_of_steps():
     (finding,) = advice(*sluggish.regression((20, 0)), "mixing,tuning").values()
     assert re.findall(r"`(beta.*?)`", finding.help) == ["beta[0]", "beta[1]"]

@@ -78,6 +78,7 @@ def test_a_crash_is_reported_without_the_contract_check():
     ]
 
 
+@pytest.mark.slow
 def test_a_hang_is_given_up_outside_the_main_thread():
     reports = []
     thread = threading.Thread(target=lambda: reports.append(check(loops, only="contract", call_timeout=0.5)))

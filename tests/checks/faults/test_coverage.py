@@ -62,6 +62,7 @@ def test_a_slight_error_in_later_passes_is_measured(form, is_wrong):
     assert (fault.variables, fault.witness.kind) == (("x",), "law")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [as_loop, as_object])
 def test_a_burn_in_need_not_keep_the_posterior(form):
     assert faults(form(lambda i: i < 500, 3.0)) == []

@@ -44,6 +44,7 @@ def test_a_wrong_whole_run_is_found_in_a_few_fits_and_the_fault_says_what_it_res
     assert report.cost.update_calls <= 20
 
 
+@pytest.mark.slow
 def test_one_odd_data_set_is_only_a_lead():
     first = []
 

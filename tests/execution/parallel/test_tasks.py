@@ -57,6 +57,7 @@ class Unrepeatable(Inference):
         return False
 
 
+@pytest.mark.slow
 def test_work_leaves_this_process_unless_it_must_be_serial():
     context = context_of(lambda params, data, rng: {"x": os.getpid()}, n_jobs=2)
     with joblib.parallel_config(backend="threading"):
@@ -65,6 +66,7 @@ def test_work_leaves_this_process_unless_it_must_be_serial():
     assert set(run(context)) == {os.getpid()}
 
 
+@pytest.mark.slow
 def test_functions_and_classes_in_items_and_results_are_not_copied():
     @dataclass
     class Box:
@@ -89,6 +91,7 @@ def module(tmp_path, monkeypatch, request):
     del sys.modules[request.node.name]
 
 
+@pytest.mark.slow
 def test_workers_run_a_module_as_it_is_now(module):
     own = module("SHIFT = 1.0\ndef update(params, data, rng):\n    return {'x': SHIFT}")
     assert set(run(context_of(own.update, n_jobs=2))) == {1.0}
@@ -96,6 +99,7 @@ def test_workers_run_a_module_as_it_is_now(module):
     assert set(run(context_of(own.update, n_jobs=2))) == {2.0}
 
 
+@pytest.mark.slow
 def test_a_module_that_cannot_be_pickled_is_imported_and_its_generator_seeded(module):
     own = module(
         "import threading, numpy\nLOCK, RNG = threading.Lock(), numpy.random.default_rng()\n"
@@ -104,6 +108,7 @@ def test_a_module_that_cannot_be_pickled_is_imported_and_its_generator_seeded(mo
     assert run(context_of(own.update, n_jobs=2)) == run(context_of(own.update))
 
 
+@pytest.mark.slow
 def test_a_module_that_differs_when_imported_again_is_refused(module):
     own = module(
         "import threading, numpy\nLOCK, X = threading.Lock(), numpy.random.default_rng().normal()\n"
@@ -119,6 +124,7 @@ def test_code_that_cannot_be_sent_is_refused():
         run(context_of(lambda params, data, rng: {"x": float(lock.locked())}, n_jobs=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_the_first_failure_in_order_wins(n_jobs):
     def update(params, data, rng):
@@ -134,6 +140,7 @@ def test_the_first_failure_in_order_wins(n_jobs):
     assert context.user.calls == {"update": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Skip, md.UsageError, OutOfTime, ZeroDivisionError])
 def test_exceptions_come_back(kind):
     def task(user, rng, item):

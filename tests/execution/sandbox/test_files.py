@@ -122,6 +122,7 @@ def test_each_refusal_names_its_line_and_path_and_is_no_fault(project, monkeypat
     assert project()
 
 
+@pytest.mark.slow
 def test_without_landlock_python_is_still_held_back(project, monkeypatch):
     monkeypatch.setattr(landlock, "version", lambda: 0)
     for name, way in (ways.FROM_PYTHON | {"sqlite": ways.WAYS["sqlite"]}).items():
