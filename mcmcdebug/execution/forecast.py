@@ -12,7 +12,7 @@ _WORTH_TELLING = 60
 # The fewest and the most calls that each check usually makes of a function, at standard effort on a right sampler.
 _CALLS = {
     "update": {"contract": (100, 300), "audit": (100, 3000), "invariance": (1500, 45_000), "mixing": (2000, 10_000)},
-    "log_joint": {"audit": (500, 20_000), "density": (5000, 80_000), "invariance": (10_000, 300_000)},
+    "log_joint": {"audit": (500, 20_000), "density": (300, 80_000), "invariance": (1000, 300_000)},
     "simulate": {"density": (300, 20_000), "invariance": (500, 40_000), "calibration": (0, 3000)},
 }
 # `calibration` gives its own estimate for a fit. The others are names for several functions at once.
