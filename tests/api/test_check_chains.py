@@ -117,6 +117,7 @@ def log_joint(params, centre):
     return -0.5 * ((params["mu"] - centre) ** 2 + np.sum(params["theta"] ** 2))
 
 
+@pytest.mark.slow
 def test_draws_are_tested_against_log_joint(values):
     """The test's nominal rate of false warnings is 1e-3, and the planted error is over 20 standard errors."""
     columns = {"mu": values["mu"] + 3} | {f"theta.{k + 1}": values["theta"][..., k] for k in range(3)}

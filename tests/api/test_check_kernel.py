@@ -68,6 +68,7 @@ def test_our_kernels_pass(make):
     assert set(statuses(report).values()) == {"passed"}
 
 
+@pytest.mark.slow
 def test_enumeration_passes_on_the_discrete_target():
     def step(log_density, x, rng):
         return kernels.enumeration(lambda params, data: log_density(params["x"]), "x", 5)({"x": x}, None, rng)["x"]
@@ -130,6 +131,7 @@ def test_one_finding_names_the_target_and_replays():
     assert eval(finding.replay).findings[0].evidence[0] == finding.evidence[0]
 
 
+@pytest.mark.slow
 def test_a_crash_in_one_dimension_is_a_fault_and_a_refusal_is_not():
     def crashes(log_density, x, rng):
         np.linalg.cholesky(np.cov(np.outer(x, [1, 2])) + np.identity(len(x)).squeeze())

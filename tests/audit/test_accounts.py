@@ -39,6 +39,7 @@ def draw_var(params, y, rng):
     return {"var": 1 / rng.gamma(shape, 1 / rate)}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("placing")
 def test_a_wrong_shape_is_shown_beside_the_right_one_and_only_its_lines_are_marked():
     fault = fault_of(draw_var)
@@ -95,6 +96,7 @@ def spread_of(params, y):
     return 1 / (1 + len(y) / params["var"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("placing")
 def test_the_line_of_a_helper_is_marked():
     def draw(params, y, rng):
@@ -185,6 +187,7 @@ def test_each_of_the_draws_that_are_judged_together_is_marked():
     assert {"z", "share"} <= {line.split()[0] for line in marked(fault)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("other_is_wrong", "trials"), [(True, 9), (False, 170)])
 def test_rare_states_are_searched_only_while_no_other_update_is_proved_wrong(other_is_wrong, trials):
     def mean(params, y, rng):

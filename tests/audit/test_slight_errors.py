@@ -85,6 +85,7 @@ def accused(simulate, step, seed=0):
     return [finding.culprit for finding in report.findings if finding.severity == "fault"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_slight_error_is_found(kind):
     assert accused(*kind(slightly_wrong)) == ["step"]

@@ -52,6 +52,7 @@ def handed(check, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_right_sampler_exits_0_and_writes_both_reports(check):
     code, out, err = check(NORMAL, "--json", "r.json", "--html", "r.html", "--seed", "7")
     assert (code, err) == (0, "")
@@ -62,6 +63,7 @@ def test_a_right_sampler_exits_0_and_writes_both_reports(check):
     assert "update_mu" in Path("r.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_fault_exits_1_and_its_replay_line_replays(check, capsys):
     source = SPECIMENS["rate.jacobian_missing"].source
     code, out, _ = check(source, "--update", "log_walk", "-v", only="invariance")
@@ -331,6 +333,7 @@ def chains(capsys):
     return run
 
 
+@pytest.mark.slow
 def test_chains_tests_the_draws_against_a_model(chains):
     """A right sampler gets a warning with probability about 1e-3; the wrong data are worth t = 30."""
     assert chains(DENSITY + "import os\nos.chdir('..')", "--json", "r.json")[0] == 0

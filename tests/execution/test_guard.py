@@ -187,6 +187,7 @@ def test_an_inner_call_does_not_stop_the_outer_one_from_being_timed():
         guard.run(lambda: guard.call("update", outer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [sleeps, swallows_and_spins])
 def test_the_time_limit_is_no_hang(function):
     guard = Guard(1000, time_limit=0.05)

@@ -36,6 +36,7 @@ def test_a_slip_is_mended_and_no_file_is_changed(update, right, slip, tmp_path, 
     assert (tmp_path / "slips_model.py").read_text() == FILES["slips_model"]
 
 
+@pytest.mark.slow
 def test_a_constant_is_not_mended_by_a_number_that_happens_to_equal_it(tmp_path, monkeypatch):
     # With a rate of 0.5, half of 1 would do.
     model, _ = planted(tmp_path, monkeypatch, ("(PRIOR_RATE + squares / 2)", "(PRIOR_RATE * 0 + 1 + squares / 2)"))
@@ -49,6 +50,7 @@ def test_an_edit_that_is_right_at_one_size_of_data_is_not_offered(tmp_path, monk
     assert (fault.fix, "gamma(8)" in marked(fault)[0]) == (None, True)
 
 
+@pytest.mark.slow
 def test_no_fix_is_offered_while_log_joint_may_be_the_one_that_is_wrong(tmp_path, monkeypatch):
     model, _ = planted(tmp_path, monkeypatch, ("squares / 2", "squares"))
     fault = fault_of(model, [model.update_var], only="audit")
@@ -91,6 +93,7 @@ def test_the_command_writes_two_fixes_as_one_patch_and_none_as_no_file(tmp_path,
     assert run("--diff", "check.py") == 2
 
 
+@pytest.mark.slow
 def test_a_fix_is_shown_but_is_kept_out_of_files_if_it_gives_a_path_away(tmp_path, monkeypatch):
     model, _ = planted(tmp_path, monkeypatch, ("squares / 2", "squares"))
     report = md.check(md.Model(model.simulate, model.log_joint), md.Sampler([model.update_var]), only="audit,density")

@@ -24,6 +24,7 @@ def shape_not_halved(y, rng):
         tau[i] = np.random.gamma(shape, 1 / (2 + np.sum((y - mu[i]) ** 2) / 2))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("placing")
 def test_a_fault_is_placed_in_its_step_and_its_line_is_marked():
     (fault,) = faults(md.check(MODEL, md.Loop(shape_not_halved), **FAULTS))

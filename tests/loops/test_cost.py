@@ -43,6 +43,7 @@ def test_a_set_up_may_change_the_data_in_place_and_take_views():
         assert_steps_are_the_conditionals(sampler)
 
 
+@pytest.mark.slow
 def test_a_million_passes_are_not_prepared_for(tally):
     def program(y, rng, draws, burn):
         kept = np.full((draws - burn, 2), np.nan)

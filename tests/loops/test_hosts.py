@@ -14,6 +14,7 @@ from tests.loops import metropolis_shapes as walks
 from tests.loops.normal import MODEL, assert_steps_are_the_conditionals, draw_mu, draw_tau, opened, step_from
 
 
+@pytest.mark.slow
 def test_the_users_code_and_streams_are_left_as_they_were():
     code, state = gibbs_shapes.plain.__code__, np.random.get_state()[1].copy()
     sampler = opened(md.Loop(gibbs_shapes.plain)).sampler

@@ -150,6 +150,7 @@ def test_a_whole_chain_or_none_is_not(program):
     assert opened(md.Loop(program), walks.MODEL).findings == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "code"), [(into_integers, "stored_as_integers"), (from_where_no_move_is_made, "stuck_at_start")]
 )

@@ -137,6 +137,7 @@ def test_nothing_after_the_loop_is_run_in_search_of_a_param(script, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_a_length_that_is_written_in_is_asked_for(script):
     path = script("""
         n = 50

@@ -48,6 +48,7 @@ def one_by_one_and_recorded(y, rng):
         imputed.append(full[seen == 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "names"),
     [

@@ -7,7 +7,14 @@ import mcmcdebug as md
 from tests.loops import metropolis_shapes as walks
 from tests.loops import object_shapes  # noqa: F401  (it adds to SHAPES)
 from tests.loops.gibbs_shapes import SHAPES
-from tests.loops.normal import assert_steps_are_the_conditionals, assert_sweeps_are_the_programs, opened, step_from
+from tests.loops.normal import (
+    assert_steps_are_the_conditionals,
+    assert_sweeps_are_the_programs,
+    draw_mu,
+    draw_tau,
+    opened,
+    step_from,
+)
 
 # An inner loop makes the steps of these in turn. The audit tells them apart.
 ONE_STEP = ["a_list_of_updates", "a_graph_of_nodes"]
@@ -41,6 +48,7 @@ def test_a_loop_over_updates_is_one_step(name):
     assert_sweeps_are_the_programs(sampler)
 
 
+@pytest.mark.slow
 def test_draws_that_move_nothing_make_no_step():
     assert [update.name for update in opened_shape("predictions_are_drawn_too").sampler.updates] == ["mu", "tau"]
 
@@ -73,6 +81,7 @@ def test_a_cached_level_follows_the_state_and_tuning_starts_afresh(program, scal
         assert after["theta"] == pytest.approx(proposal if accepted else theta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", [walks.noise_by_index, walks.noise_by_iteration, walks.noise_by_zip])
 def test_noise_that_is_drawn_in_advance_is_fresh_for_each_state(program):
     sampler, note, _ = opened(md.Loop(program), walks.MODEL)
@@ -81,6 +90,7 @@ def test_noise_that_is_drawn_in_advance_is_fresh_for_each_state(program):
     assert len(ends) > 10  # about half are accepted, so this fails once in ten million runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("program", "why"), [(walks.annealed, "`heat`"), (walks.momentum_persists, "`velocity`")])
 def test_a_loop_that_carries_more_than_its_params_is_run_whole(program, why):
     sampler, note, _ = opened(md.Loop(program), walks.MODEL)
@@ -89,6 +99,7 @@ def test_a_loop_that_carries_more_than_its_params_is_run_whole(program, why):
     assert np.shape(sampler.fit(np.zeros(2), 50, np.random.default_rng(0))["theta"]) == (50, 2)
 
 
+@pytest.mark.slow
 def test_an_outer_loop_that_makes_a_move_of_its_own_is_the_main_one():
     def program(y, rng):
         theta = np.zeros(2)
@@ -101,6 +112,7 @@ def test_an_outer_loop_that_makes_a_move_of_its_own_is_the_main_one():
     assert "theta = y - theta" in source.text
 
 
+@pytest.mark.slow
 def test_the_moves_after_a_burn_in_are_the_ones_tested():
     def program(y, rng, burn=300):
         theta = np.zeros(2)
@@ -115,3 +127,13 @@ def test_the_moves_after_a_burn_in_are_the_ones_tested():
     assert after["theta"] == pytest.approx(np.random.default_rng(0).normal(0, 0.5**0.5, 2))
     assert note.severity == "note"
     assert "`burn` was lowered" in note.evidence[-1]
+
+
+def test_what_an_unwritten_row_holds_is_no_schedule():
+    def program(y, rng):
+        mu, tau = np.linspace(0, 1, 1000), np.ones(1000)  # as `np.empty` may leave it
+        for i in range(1, 1000):
+            mu[i] = draw_mu(y, tau[i - 1], rng)
+            tau[i] = draw_tau(y, mu[i], rng)
+
+    assert_steps_are_the_conditionals(opened(md.Loop(program)).sampler)

@@ -126,6 +126,7 @@ def test_a_run_that_a_nan_breaks_names_the_param_that_held_it():
     assert serious(md.check(md.Model(counted), md.Loop(run))) == [("fault", ("rate",))]
 
 
+@pytest.mark.slow
 def test_a_short_program_that_is_run_whole_is_asked_for_more_passes():
     def simulate(rng):
         x = rng.normal()
@@ -175,6 +176,7 @@ def test_a_history_that_grows_and_a_cache_in_a_module_are_opened(run):
     assert (report.updates, report.verdict, serious(report)) == (("mu", "theta"), "pass", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", [0, 200])
 def test_a_run_that_turns_to_nan_in_silence_is_a_fault_with_its_line(when):
     def run(y, rng):

@@ -45,6 +45,7 @@ def test_a_param_that_is_not_found_gets_the_candidates():
         md.check(MODEL, md.Loop(other_names))
 
 
+@pytest.mark.slow
 def test_two_loops_are_listed_and_a_line_chooses():
     first, second = line_in(two_samplers, 2), line_in(two_samplers, 5)
     with pytest.raises(md.UsageError, match=rf"(?s)line={first} .*line={second} "):

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.usefixtures("placing")
 SHAPE = "shape = 3 + len(y) / 2", "shape = 3 + len(y)"
 
 
-@pytest.mark.parametrize("inside", ["", pytest.param("site-packages", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("inside", ["", "site-packages"])
 def test_the_wrong_argument_is_followed_out_of_a_helper_in_another_file(inside, tmp_path, monkeypatch):
     edits = [SHAPE, ("from slips_draws import inverse_gamma", "inverse_gamma = lambda r, a, b: b / r.gamma(a)")]
     model, program = planted(tmp_path, monkeypatch, *edits[: 1 + bool(inside)], inside=inside)
@@ -57,11 +58,13 @@ def test_a_swap_of_two_views_is_marked_where_it_shows_as_a_stale_cache():
     assert (fault.code, marked(fault)) == ("stale_cache", ["rows[0], rows[1] = rows[1], rows[0]"])
 
 
+@pytest.mark.slow
 def test_a_change_in_the_log_joint_that_is_right_is_not_marked_first(tmp_path, monkeypatch):
     model, _ = planted(tmp_path, monkeypatch, ("np.log(new / old)", "np.log(new + 3) * np.log(old + 3)"))
     assert marked(fault_of(model, [model.walk], fail_fast=True))[0].startswith("ratio =")
 
 
+@pytest.mark.slow
 def test_marking_adds_few_calls_to_a_run_that_fails_fast(tmp_path, monkeypatch):
     model, _ = planted(tmp_path, monkeypatch, ("squares / 2", "squares"))
 
@@ -88,6 +91,7 @@ def test_a_bad_argument_is_traced_to_the_line_that_made_it(slip, first, tmp_path
     assert (fault.code, marked(fault)[0]) == ("crash", first)
 
 
+@pytest.mark.slow
 def test_argmax_in_place_of_a_draw_is_marked():
     def choose(params, data, rng):
         chances = np.array([0.3, 0.7])

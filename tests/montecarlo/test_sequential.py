@@ -55,6 +55,7 @@ def test_no_bet_is_won_before_wealth_could_have_reached_its_goal(alpha):
     assert fewest <= len(decision.fresh) <= 24 + 1.5 * fewest
 
 
+@pytest.mark.slow
 def test_replicates_lost_on_one_side_raise_no_alarm():
     """Those that are left lean one way, with z = 7 in each screen. Each seed is confirmed with probability 1e-5."""
     assert not results([Arm("", Coins(lost=0.1), 4000)], 20)["confirmed"]
@@ -85,6 +86,7 @@ def test_a_gross_fault_costs_a_small_share_of_the_budget():
     assert bench.spent.total() < 500
 
 
+@pytest.mark.slow
 def test_a_hint_finds_a_drift_that_is_too_small_to_stand_out():
     """The drift is worth z = 2.5, so the screen flags it about 35% of the time, and 70% with the hint."""
     arms = [Arm("", Coins(drift=2.5 * 0.5 / 1000**0.5, columns=5), 1000, 1000)]

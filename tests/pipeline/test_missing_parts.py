@@ -53,6 +53,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_right_sampler_passes_with_a_note_on_what_is_missing(route):
     model, options = ROUTES[route]
@@ -77,6 +78,7 @@ def test_with_no_log_joint_a_fault_does_not_cite_one():
     assert "log_joint" not in fault.message + fault.help + str(fault.tables)
 
 
+@pytest.mark.slow
 def test_a_fault_with_no_known_mistake_shows_the_description_to_compare_with():
     def skewed(params, y, rng):
         return {"mu": y.sum() / 5 + rng.gumbel(0, 0.3)}
@@ -111,6 +113,7 @@ def test_with_no_simulate_a_lead_of_the_audit_is_put_to_longer_chains(name):
     assert missing_part.grade(case, missing_part.check(case, "simulate", 0, "standard")) == "placed"
 
 
+@pytest.mark.slow
 def test_with_no_simulate_a_variable_that_never_moves_gets_a_warning():
     model = md.Model(log_joint=lambda params, y: log_joint(params, y) - params["nu"] ** 2)
     for fixed, expected in (((), [("nu",)]), ("nu", [])):
@@ -128,6 +131,7 @@ def test_with_no_simulate_a_skipped_coordinate_gets_a_warning_unless_it_is_pinne
     assert [warning.message[:17] for warning in found(report, "warning")] == expected
 
 
+@pytest.mark.slow
 def test_with_no_simulate_a_crash_late_in_the_chain_is_a_fault():
     def fragile(params, y, rng):
         return right(params, y, rng) if params["mu"] < 1.8 else 1 / 0
@@ -235,6 +239,7 @@ def test_a_move_that_keeps_the_data_without_reading_them_is_no_fault():
     assert md.check(md.Model(split), md.Sampler([shift]), only="audit,invariance", effort="quick").verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_latent_that_is_not_returned_costs_only_the_audit_of_its_own_variable():
     def with_latents(rng):
         mu, other = rng.normal(size=2)

@@ -65,6 +65,7 @@ def test_advice_that_is_asked_for_by_name_is_given_after_a_fault():
     assert [check.status for check in report.checks] == ["failed", "passed"]
 
 
+@pytest.mark.slow
 def test_the_update_that_is_named_first_is_judged_before_any_other_is_audited():
     told = Told()
     run(md.Model(simulate), sampler(0.5**0.5), ("audit",), Settings(effort="quick", first="b"), progress=told)

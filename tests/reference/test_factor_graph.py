@@ -35,6 +35,7 @@ def enumerate_weights(sizes, factors, evidence):
     return free, weights
 
 
+@pytest.mark.slow
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(graphs())
 def test_answers_equal_enumeration(case):

@@ -80,6 +80,7 @@ def test_an_unfinished_run_says_what_is_left_and_how_to_finish():
     assert command not in str(reports.report(verdict="pass", **fields))
 
 
+@pytest.mark.slow
 def test_a_crash_leads_with_its_values_and_another_fault_with_what_was_seen():
     def lead(**fields):
         html = page.render(reports.report(findings=(reports.finding(**fields),)))
@@ -170,6 +171,7 @@ def test_a_check_that_left_out_a_step_or_a_part_of_one_is_not_ticked(entry):
     assert "its bracket" in html.partition('id="untested"')[2]
 
 
+@pytest.mark.slow
 def test_rows_and_findings_that_are_out_of_sight_are_counted():
     table = Table("", ("name",), tuple((f"row {i}",) for i in range(47)))
     found = (reports.finding(tables=(table,)), *[reports.finding(severity="note")] * 8)

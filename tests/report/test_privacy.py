@@ -46,6 +46,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_files_can_be_sent_and_what_is_to_be_pasted_still_runs(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -52,6 +52,7 @@ def test_interweaving_passes_with_the_pair_around_its_update(chosen):
     assert entries(report, "invariance")["draw_mu"].text.startswith("with `decentre` and `recentre`")
 
 
+@pytest.mark.slow
 def test_an_error_in_the_other_coordinates_is_laid_on_the_update_that_makes_it():
     wide = md.Update(lambda params, y, rng: draw_mu(params, y, rng, noise=2.0), name="wide")
     [fault] = check([draw_theta, decentre, wide, recentre], fail_fast=True).findings

@@ -47,6 +47,7 @@ def test_a_collapsed_update_goes_with_all_the_updates_that_redraw_what_it_leaves
         assert all(len(names) == 1 for names in members(structure_of(model, wrong)))
 
 
+@pytest.mark.slow
 def test_an_unmoved_variable_is_collapsed_only_if_nothing_uses_it(structure_of):
     model, sampler = LITERATURE["redrawn_by_arm"]()
     assert structure_of(model, md.Sampler(sampler.updates[:1])).collapsed == ("effects",)
@@ -162,6 +163,7 @@ class Predrawn:
         self.mu = draw(y, np.random.default_rng(self.seed))
 
 
+@pytest.mark.slow
 def test_noise_that_we_cannot_renew_is_untestable_but_seeding_each_call_is_a_fault(structure_of):
     assert isinstance(
         structure_of(*of_mu(Predrawn, Predrawn.takes_the_next)).traits["takes_the_next"].error, Untestable

@@ -49,6 +49,7 @@ def test_a_vague_prior_does_not_excuse_an_error_in_simulate():
     assert [finding.culprit for finding in report.findings if finding.severity == "fault"] == ["simulate"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VAGUE)
 def test_overflow_is_no_fault(name):
     report = md.check(*VAGUE[name](0), only="contract")
@@ -71,6 +72,7 @@ def test_sampling_alone_finds_a_slip():
     assert [finding.culprit for finding in report.findings if finding.severity == "fault"] == [CULPRIT]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sd", "wrong"), [(1000, []), (1000**0.5, [("mu",)]), (200, [("mu",)])])
 def test_a_vague_prior_of_another_width_is_found_within_the_moderate_range(sd, wrong):
     def simulate(rng):

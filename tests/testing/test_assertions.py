@@ -20,6 +20,7 @@ def walk(step):
     return walk_mu
 
 
+@pytest.mark.slow
 def test_no_faults():
     assert md.assert_no_faults(*specimen("normal"), only="contract,movement").verdict == "pass"
     with pytest.raises(AssertionError, match=r"(?s)^fault .*`var`.*help: .*replay: "):
@@ -96,6 +97,7 @@ def test_advice_fails_on_a_warning(assertion):
         getattr(md, assertion)(MODEL, stranded, **QUICK)
 
 
+@pytest.mark.slow
 def test_acceptance_rate():
     def sampler(step):
         return md.Sampler([walk(step), NORMAL.update_var])
@@ -145,6 +147,7 @@ def gibbs(y, rng):
     return kept
 
 
+@pytest.mark.slow
 def test_a_loop_is_opened_to_learn_its_steps():
     cases = md.parametrize_with_checks(MODEL, md.Loop(gibbs), only="audit").args[1]
     assert list(map(repr, cases)) == ["audit-mu", "audit-var"]

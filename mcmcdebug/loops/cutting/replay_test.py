@@ -85,9 +85,16 @@ class ReplayTest:
         """The places that go the same way in every run, whatever is drawn: counters and schedules."""
         first, *others = self.runs.runs()
         passes = [(one, other) for run in others for one, other in zip(first, run, strict=False)]
-        pairs = [(one.seen[-1], other.seen[-1]) for one, other in passes if one.number == other.number]
-        varying = [place for place in self.changing if len({one.seen[-1].get(place) for one in first}) > 1]
-        return [place for place in varying if pairs and all(a.get(place) == b.get(place) for a, b in pairs)]
+        pairs = [(one.seen, other.seen) for one, other in passes if one.number == other.number]
+
+        def is_alike(place: Place) -> bool:
+            # Until it is written, a row of `np.empty` may hold the same leftovers in every run.
+            positions = range(self.length + 1) if place.is_history else [-1]
+            return bool(pairs) and all(a[at].get(place) == b[at].get(place) for a, b in pairs for at in positions)
+
+        return [
+            place for place in self.changing if len({one.seen[-1].get(place) for one in first}) > 1 and is_alike(place)
+        ]
 
     @cached_property
     def counters(self) -> list[Place]:

@@ -200,6 +200,7 @@ def test_posterior_predictive(whole):
     assert "sd" in finding.message
 
 
+@pytest.mark.slow
 def test_real_data_of_another_size_than_the_default_start():
     report = md.check(*specimen("mixture"), only="tuning", data=np.linspace(-3, 3, 9), effort="quick")
     assert report.checks[0].status == "passed"

@@ -39,6 +39,7 @@ def test_spread_is_judged_despite_autocorrelation_and_a_wide_prior(density, sd, 
     assert [finding.culprit for finding in report.findings] == ["fit"] * (verdict == "fail")
 
 
+@pytest.mark.slow
 def test_a_bias_that_fades_is_a_warning():
     report = check(autoregressive(rho=0.97, start=10.0))
     assert report.verdict == "pass"

@@ -45,6 +45,7 @@ def sleeps(params, data, rng):
         time.sleep(1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("update", "words", "frame"),
     [

@@ -55,6 +55,7 @@ def every_hundredth(i):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [as_loop, as_object])
 @pytest.mark.parametrize("is_wrong", [after_the_burn_in, every_third, every_hundredth])
 def test_a_slight_error_in_later_passes_is_measured(form, is_wrong):
@@ -134,6 +135,7 @@ def rare_function(y, rng):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", [rare_line, rare_function])
 def test_code_that_one_data_set_in_sixty_leads_a_direct_draw_to_is_audited(program):
     [fault] = [f for f in md.check(MEAN, md.Loop(program), only="audit").findings if f.severity == "fault"]

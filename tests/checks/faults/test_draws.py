@@ -31,10 +31,12 @@ def result(report):
     return next(check for check in report.checks if check.name == "draws")
 
 
+@pytest.mark.slow
 def test_a_right_whole_run_passes():
     assert md.check(MODEL, whole_run(), only="draws").verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_wrong_whole_run_is_found_in_a_few_fits_and_the_fault_says_what_it_rests_on():
     report = md.check(MODEL, whole_run(0.6), only="draws,calibration", fail_fast=True)
     [fault] = faults(report)
@@ -93,6 +95,7 @@ def test_updates_on_real_data(sd, culprits):
     assert ([fault.culprit for fault in faults(report)], report.verdict) == (culprits, "fail" if culprits else "pass")
 
 
+@pytest.mark.slow
 def test_chains_are_short_only_where_the_audit_has_measured_every_update():
     def draw_mu(params, y, rng):
         return {"mu": rng.normal(y.sum() / 4, 0.5)}

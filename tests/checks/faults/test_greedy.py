@@ -8,7 +8,8 @@ from tests.specimens import SPECIMENS, specimen
 RATE = SPECIMENS["rate"].module()
 
 
-@pytest.mark.parametrize("name", [pytest.param("mixture", marks=pytest.mark.slow), "normal", "rate"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mixture", "normal", "rate"])
 def test_greedy_runs_of_right_samplers_never_fall(name):
     report = md.check(*specimen(name), only="greedy")
     assert [e.status for e in report.checks[0].entries] == ["passed"] * len(report.updates)

@@ -51,6 +51,7 @@ def test_no_figure_is_quoted_for_a_coordinate_that_it_does_not_cover():
     assert "would have shown" not in many
 
 
+@pytest.mark.slow
 def test_an_update_that_barely_moves_is_a_weak_test():
     def creep(params, y, rng):
         return {"mu": y / 1.01 + 0.999999 * (params["mu"] - y / 1.01) + rng.normal(0, (2e-6 * 0.1 / 1.01) ** 0.5, 1)}
@@ -76,6 +77,7 @@ def test_an_update_that_stops_moving_before_the_test_is_no_pass():
     assert (report.verdict, report.checks[0].entries[0].status) == ("inconclusive", "skipped")
 
 
+@pytest.mark.slow
 def test_jumps_that_shrink_with_time_raise_no_alarm():
     """Each step is invariant, but a later one is always shorter."""
     model, _ = stated_error.means(5, 10.0, 0.0, 1.0)
@@ -89,6 +91,7 @@ def test_jumps_that_shrink_with_time_raise_no_alarm():
     assert entries(model, md.Sampler([cooling]))["cooling"].status == "passed"
 
 
+@pytest.mark.slow
 def test_under_a_time_limit_a_slow_update_does_not_starve_a_fast_one(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(invariance, "perf_counter", lambda: clock[0])

@@ -45,6 +45,7 @@ def found(model, sampler):
     return faults(md.check(model, sampler, only="contract,invariance", fail_fast=True))
 
 
+@pytest.mark.slow
 def test_a_wrong_private_draw_is_a_fault_that_names_both_updates(monkeypatch):
     monkeypatch.setattr(literature, "utilities", lambda b, y, rng: y * np.abs(rng.normal(b * literature.X, 3)))
     report = md.check(*LITERATURE["private_utilities"](), only="contract,invariance", fail_fast=True)

@@ -130,7 +130,8 @@ def replicas(*, swaps_levels):
     return model, md.Sampler([move, swap], load=load, read=lambda ladder: {"x": np.array([r.x for r in ladder.all])})
 
 
-@pytest.mark.parametrize("ladder", [pytest.param(tempering, marks=pytest.mark.slow), replicas])
+@pytest.mark.slow
+@pytest.mark.parametrize("ladder", [tempering, replicas])
 def test_a_swap_must_take_the_caches_along(ladder, monkeypatch):
     monkeypatch.setattr(stale, "BURN_INS", [(15, 1 / 6), (15, 1 / 6), (30, 1 / 6)])  # two replicas part at once
     assert faults(*ladder(swaps_levels=True)) == []

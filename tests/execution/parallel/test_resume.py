@@ -111,6 +111,7 @@ def test_a_folder_that_cannot_be_made_is_refused(tmp_path):
         run(tmp_path / "file")
 
 
+@pytest.mark.slow
 def test_a_sampler_that_was_edited_to_be_wrong_fails_and_the_report_says_why_it_fitted_again(tmp_path):
     """A false fault has probability at most 1e-5; the wrong sampler is 6 sd off."""
     first, again, edited = (check(exact(shift), tmp_path) for shift in (0.0, 0.0, 3.0))

@@ -43,6 +43,7 @@ def every_source_of_chance():
     return lambda params, data, rng: {"x": rng.normal() + np.random.normal() + private.normal()}
 
 
+@pytest.mark.slow
 def test_two_jobs_give_the_results_and_counts_of_one():
     one, two = (context_of(every_source_of_chance(), n_jobs=n) for n in (1, 2))
     expected = run(one)
