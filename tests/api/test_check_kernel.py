@@ -104,6 +104,7 @@ def test_too_few_walkers_to_span_the_space_do_not_excuse_standing_still():
     assert report.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_one_draw_for_every_coordinate_fails():
     def lockstep(log_density, x, rng):
         y = x + rng.normal()

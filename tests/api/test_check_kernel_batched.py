@@ -44,6 +44,7 @@ def codes(report):
     return [(finding.severity, finding.code) for finding in report.findings]
 
 
+@pytest.mark.slow
 def test_a_right_kernel_passes_and_says_what_that_bought():
     report = check(walk)
     assert (report.verdict, report.findings) == ("pass", ())
@@ -52,6 +53,7 @@ def test_a_right_kernel_passes_and_says_what_that_bought():
     assert report.cost.update_calls > 1_000_000
 
 
+@pytest.mark.slow
 def test_a_variance_that_is_a_fortieth_too_large_is_found_and_replays():
     (finding,) = check(unadjusted, targets=targets.normal(3), effort="standard").findings
     assert (finding.severity, finding.code) == ("fault", "wrong_law")
@@ -74,6 +76,7 @@ def test_chains_that_share_a_direction_are_not_said_to_keep_still(direction):
     assert check(along_a_line, targets=targets.normal(12)).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_shared_draw_does_not_hide_a_wrong_law():
     def greedy(log_density, x, rng):
         rng = hidden(rng)
@@ -82,6 +85,7 @@ def test_a_shared_draw_does_not_hide_a_wrong_law():
     assert codes(check(greedy)) == [("fault", "wrong_law")]
 
 
+@pytest.mark.slow
 def test_a_mistake_that_needs_two_chains_to_show_is_found():
     def mixes_up_chains(log_density, x, rng):
         y = x + rng.standard_normal(x.shape)

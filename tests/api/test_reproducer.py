@@ -63,6 +63,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("wrong", "mended", "check"), CASES.values(), ids=CASES)
 def test_the_pasted_test_fails_until_the_fault_is_mended(install, wrong, mended, check):
     test = shrunk(*install(wrong), check)

@@ -54,6 +54,7 @@ def test_the_number_of_data_is_not_named_on_the_strength_of_one_size():
     assert (fault.mistake, cells(fault)[0][0] - cells(fault)[1][0]) == ("wrong shape", 4)
 
 
+@pytest.mark.slow
 def test_two_mistakes_at_once_still_give_both_sets_of_parameters():
     def draw(params, y, rng):
         return {"mu": rng.normal((1 + y.sum()) / 4, 1 / 4)}
@@ -67,6 +68,7 @@ def test_two_mistakes_at_once_still_give_both_sets_of_parameters():
     assert (mean - right_mean, sd, right_sd, fault.mistake) == (pytest.approx(0.25, abs=1e-3), 0.25, 0.5, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [stats.wishart, stats.invwishart])
 def test_a_wishart_draw_shows_both_degrees_of_freedom_and_both_scales(family):
     scale = np.array([[2.0, 0.5], [0.5, 1.0]])

@@ -105,6 +105,7 @@ def test_the_spectral_gap_is_exact():
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_that_conserves_a_sum_is_reducible():
     def shuffle(params, data, rng):
         return {"z": rng.permutation(params["z"])}

@@ -40,6 +40,7 @@ def test_a_log_joint_that_is_wrong_for_some_data_is_not_taken_for_a_wrong_simula
     assert fault.culprit == "log_joint"
 
 
+@pytest.mark.slow
 def test_a_right_update_is_not_audited_at_length_before_one_that_is_wrong_from_its_second_state():
     model, sampler = specimen("normal")
     right, other = sampler.updates

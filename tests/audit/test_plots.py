@@ -12,6 +12,7 @@ def fault_of(model, update):
     return md.check(model, md.Sampler([update]), only="audit", effort="quick").findings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("density", "source"), [(log_joint, "log_joint"), (None, "simulate")])
 def test_the_curves_are_those_of_the_table_and_name_where_they_came_from(density, source):
     fault = fault_of(md.Model(simulate, density), draw_var)

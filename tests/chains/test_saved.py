@@ -147,6 +147,7 @@ def test_a_spike_and_a_variable_with_few_values_may_rest():
     assert messages(trace_records(md.Draws({"x": x}, level))) == []
 
 
+@pytest.mark.slow
 def test_every_variable_that_mixes_badly_has_a_row_and_a_trace():
     rng = np.random.default_rng(0)
     walks = rng.normal(size=(4, 200, 2000)).cumsum(axis=1)

@@ -191,6 +191,7 @@ def test_an_optional_function_that_is_not_used_gets_a_note(check):
     assert "must take (data, rng), so it is not used" in err
 
 
+@pytest.mark.slow
 def test_a_misnamed_log_joint_gets_a_note(check):
     assert "is `log_prob` meant to be `log_joint`?" in check(NORMAL.replace("log_joint", "log_prob"))[2]
 
@@ -357,6 +358,7 @@ def test_chains_refuses_a_model_that_cannot_be_used(chains, source, message):
     assert message in err
 
 
+@pytest.mark.slow
 def test_a_slow_sampler_gets_an_estimate_after_three_calls(check):
     source = NORMAL + (
         "import time\ncalls = []\ndef slow(params, y, rng):\n    calls.append(time.sleep(0.05))\n"

@@ -131,6 +131,7 @@ def test_a_call_that_does_not_end_is_a_hang_whatever_it_does_about_it(function, 
     assert (sys.gettrace(), signal.getsignal(signal.SIGUSR2)) == (tracer, handler)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [spins, spins_in_a_greenlet, swallows_and_spins, sleeps])
 def test_the_same_holds_in_the_sandboxs_own_thread(function):
     error = failure_of(function)
@@ -152,6 +153,7 @@ def test_a_function_that_is_always_slow_does_not_hang():
         guard.run(lambda: guard.call("update", spins))
 
 
+@pytest.mark.slow
 def test_a_later_call_that_compiles_is_no_fault():
     compiler = {"__name__": "numba.core.dispatcher"}
     exec("def compile():\n    while True: pass", compiler)
@@ -269,6 +271,7 @@ def test_a_process_that_dies_in_a_check_fails_and_names_the_call(line, named, tm
     assert done.stderr.startswith("mcmcdebug: the process died in a call of `$(draw) mu`") if named else not done.stderr
 
 
+@pytest.mark.slow
 def test_leaving_by_os_exit_is_a_crash():
     assert failure_of(lambda: os._exit(0), timeout=1000).raised == "SystemExit"
 

@@ -58,6 +58,7 @@ def test_data_that_cannot_be_copied_whole_and_a_named_partial_work():
 Designed = dataclasses.make_dataclass("Designed", ["y", "design"])
 
 
+@pytest.mark.slow
 def test_large_constant_data_are_neither_copied_nor_kept():
     design, seen = np.arange(1e6), set()
 
@@ -125,6 +126,7 @@ def test_a_draw_that_may_be_empty_is_no_fault():
     assert md.check(model, sampler, only="contract,audit", effort="quick").verdict == "pass"
 
 
+@pytest.mark.slow
 def test_angles_are_wrapped_but_a_wrong_law_of_them_is_still_found():
     def fit(concentration):
         return md.WholeRun(lambda y, draws, rng: {"angles": rng.vonmises(y, concentration, (draws, 2))})

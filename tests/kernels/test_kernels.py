@@ -109,6 +109,7 @@ def test_enumeration_passes(target):
     assert_passes(model, [kernels.enumeration(log_joint, "x", values)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["random_walk", "metropolis_hastings", "mala"])
 def test_the_audit_clears_a_kernel(kind):
     log_joint = SKEWED.model().log_joint

@@ -98,6 +98,7 @@ def test_a_function_from_a_notebooks_cell(monkeypatch):
     assert_steps_are_the_conditionals(opened(md.Loop(names["gibbs"])).sampler)
 
 
+@pytest.mark.slow
 def test_a_progress_bar_shows_nothing_and_starts_no_thread(capfd):
     progress = pytest.importorskip("rich.progress")
 

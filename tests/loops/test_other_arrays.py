@@ -18,6 +18,7 @@ def assert_the_step_is_the_walk(program):
         assert step_from(sampler, 0, params, y, seed)["theta"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_series_keeps_its_labels():
     def program(y, rng):
         theta = pd.Series({"a": 0.0, "b": 0.0})

@@ -116,6 +116,7 @@ def in_workers(sources, method="fork", initializer=None):
     return md.Loop(program)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
 @pytest.mark.parametrize(
     ("loop", "shared"),

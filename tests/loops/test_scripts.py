@@ -106,6 +106,7 @@ def script(tmp_path, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_is_opened_and_leaves_no_trace(script, tmp_path, name):
     path = script(SCRIPTS[name])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from scipy import stats
 
 from mcmcdebug.montecarlo import describe
@@ -53,6 +54,7 @@ def test_chance_gives_a_lead_no_more_often_than_is_stated():
     assert leads <= stats.binom.ppf(0.999, seeds, BY_CHANCE)
 
 
+@pytest.mark.slow
 def test_a_misleading_sum_is_confirmed_no_more_often_than_alpha():
     seeds, alpha = 200, 0.1
     found = results([Arm("", Twins(), 400, batch=ROWS)], seeds, alpha, screened=Twins(0.045))

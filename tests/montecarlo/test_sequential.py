@@ -35,6 +35,7 @@ class Coins:
         return {"bounded": values, "raw": values}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.1, 1e-3, 1e-5])
 def test_a_misleading_screen_is_confirmed_no_more_often_than_alpha(alpha):
     """Every screen points at a fair coin, so only the bet stands between it and a false alarm.

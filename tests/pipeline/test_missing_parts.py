@@ -73,6 +73,7 @@ def test_an_error_too_small_for_sampling_is_placed_and_its_replay_line_runs(rout
     assert [finding.message for finding in found(again, "fault")] == [fault.message]
 
 
+@pytest.mark.slow
 def test_with_no_log_joint_a_fault_does_not_cite_one():
     (fault,) = found(check(md.Model(simulate), wide, fail_fast=True), "fault")
     assert "log_joint" not in fault.message + fault.help + str(fault.tables)
@@ -166,6 +167,7 @@ def test_a_model_needs_one_description():
         md.Model()
 
 
+@pytest.mark.slow
 def test_with_no_sampler_the_model_is_checked_and_the_replay_line_names_none():
     report = check(md.Model(simulate, log_joint))
     assert (report.verdict, report.updates) == ("pass", ())
@@ -207,6 +209,7 @@ def unreadable(rng):
     return {"mu": mu}, {"n": 5, "y": np.sort(np.clip(mu + rng.normal(size=5) + rng.exponential(size=5), -1, 2))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", [readable, unreadable])
 @pytest.mark.parametrize(
     "sampler",
@@ -228,6 +231,7 @@ def test_a_fit_that_holds_data_out_is_no_fault():
     assert md.check(md.Model(readable), md.WholeRun(fit), only="calibration", effort="quick").verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_move_that_keeps_the_data_without_reading_them_is_no_fault():
     def split(rng):
         parts = rng.normal(size=2)

@@ -47,6 +47,7 @@ def test_a_fault_is_told_once_and_before_the_next_check_begins():
     assert "first='b'" in report.findings[0].replay
 
 
+@pytest.mark.slow
 def test_a_fault_that_is_met_as_a_loop_is_opened_is_told_before_any_check():
     def keeps_no_copy(y, rng):
         x, kept = np.zeros(2), []
@@ -60,6 +61,7 @@ def test_a_fault_that_is_met_as_a_loop_is_opened_is_told_before_any_check():
     assert [kind for kind, _ in told.events[-2:]] == ["found", "work"]
 
 
+@pytest.mark.slow
 def test_advice_that_is_asked_for_by_name_is_given_after_a_fault():
     report = md.check(md.Model(simulate), sampler(0.5), only="audit,prior_predictive", effort="quick")
     assert [check.status for check in report.checks] == ["failed", "passed"]

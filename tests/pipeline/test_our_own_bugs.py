@@ -78,6 +78,7 @@ ENTRY_POINTS = {
 each_place = pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
 
 
+@pytest.mark.slow
 @each_place
 @pytest.mark.parametrize("call", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
 def test_a_check_of_a_sampler(plant, place, call):

@@ -64,6 +64,7 @@ def test_the_files_can_be_sent_and_what_is_to_be_pasted_still_runs(name, tmp_pat
             runpy.run_path("pasted.py")["test_update_audit"]()
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_the_data():
     data = {"name": ["Lovelace"], "pay": eval(SALARIES)}
     report = md.check_update(lambda p, d, rng: int(d["name"][0]), lambda p, d: -(p["x"] ** 2), {"x": 0.0}, data)

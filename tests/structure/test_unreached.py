@@ -64,6 +64,7 @@ def test_what_never_changes_is_named(case, kept):
     assert f"never changes {kept}," in warning.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [labels(shifted(1)), *(real(lambda x, rng, s=s: (x + s * rng.normal(), 0.0), noise=s) for s in (1.0, 0.01))],

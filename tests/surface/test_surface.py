@@ -72,6 +72,7 @@ def contains(new, old):
     return new == old
 
 
+@pytest.mark.slow
 def test_a_saved_report_opens_whole_and_renders(tmp_path):
     saved = HERE / "report_0_1.json"
     report = md.Report.from_json(saved)

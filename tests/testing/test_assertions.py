@@ -50,6 +50,7 @@ def test_an_update_that_does_nothing_is_not_called_correct():
         md.assert_update_correct(MODEL, sampler, "idle", **QUICK)
 
 
+@pytest.mark.slow
 def test_density():
     assert md.assert_density_matches_simulator(MODEL, **QUICK).verdict == "pass"
     with pytest.raises(AssertionError, match=r"^fault .*`log_joint`"):

@@ -51,6 +51,7 @@ MODEL = md.Model(
 GIBBS = md.Sampler([gibbs])
 
 
+@pytest.mark.slow
 def test_expected_ranges():
     assert not warnings(MODEL, GIBBS, "prior_predictive", expected={"average": (-4, 4)})
     (finding,) = warnings(MODEL, GIBBS, "prior_predictive", expected={"average": (10, 20)})
@@ -77,6 +78,7 @@ def test_rounding_under_a_vague_prior_is_no_symmetry():
     assert "symmetry" not in [f.code for f in warnings(md.Model(simulate, log_joint), None, "identifiability")]
 
 
+@pytest.mark.slow
 def test_margins_that_only_the_sampler_keeps_are_not_broken_by_our_starts():
     def simulate(rng):
         table = rng.poisson(4.0, (2, 2))

@@ -140,6 +140,7 @@ def test_an_uncentred_regression_is_told_its_block_and_nothing_of_steps():
     assert advice(*sluggish.regression((20, 0), block=(0, 1)), "mixing,tuning") == {}
 
 
+@pytest.mark.slow
 def test_a_walk_with_one_step_for_unlike_scales_is_given_a_factor_for_each():
     sds = np.array([0.01, 0.01, 1.0, 10.0])
     (finding,) = advice(*sluggish.walk(sds, 0.012), "mixing,tuning").values()

@@ -129,6 +129,7 @@ def two_groups(rng):
     return {"z": z}, {"y": rng.normal(2.0 * z - 1), "weights": np.ones(3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heat", "verdict"), [(1.0, "pass"), (2.0, "fail"), (np.inf, "fail")])
 def test_labels_that_heed_the_data_too_little_are_found_without_a_log_joint(heat, verdict):
     """Each label's margin is right whatever the heat. The right sampler fails with probability at most 1e-5."""

@@ -264,7 +264,8 @@ def exactly_compared(report):
 QUICK = ("a spike as a product", "logical nodes", "topics")
 
 
-@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in HIERARCHIES])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [n if n in QUICK else n for n in HIERARCHIES])
 def test_a_hierarchical_model_is_compared_exactly_and_its_slip_is_placed(name):
     simulate, log_joint, wrong, inexact = HIERARCHIES[name]
     report = density(simulate, partial(log_joint, slip=0))
@@ -300,6 +301,7 @@ def test_when_failing_fast_no_variable_is_sampled_once_the_two_are_proved_to_dif
     assert report.cost.log_joint_calls < 1000
 
 
+@pytest.mark.slow
 def test_ten_times_the_variables_take_hardly_more_calls():
     def calls(count):
         def simulate(rng):

@@ -114,6 +114,7 @@ def test_the_subtle_faults_of_a_metropolis_run_are_found(name):
     assert [fault.culprit for fault in faults(report)] == ["fit"]
 
 
+@pytest.mark.slow
 def test_draws_are_not_held_to_the_start_of_a_variable_that_may_be_integrated_out():
     def with_top(params, y):
         return -0.5 * (params["top"] ** 2 + (params["mu"] - params["top"]) ** 2)

@@ -26,6 +26,7 @@ def test_a_greedy_fall_names_the_update_the_step_and_the_size():
         md.assert_likelihood_nondecreasing_greedy(*specimen("mixture.ratio_inverted"))
 
 
+@pytest.mark.slow
 def test_greedy_mode_that_cannot_be_derived_must_be_declared():
     with pytest.raises(AssertionError, match=r"greedy=\.\.\."):
         md.assert_likelihood_nondecreasing_greedy(*specimen("ordered"))

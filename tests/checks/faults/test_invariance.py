@@ -60,6 +60,7 @@ def test_an_update_that_barely_moves_is_a_weak_test():
     assert entries(model, md.Sampler([creep]))["creep"].text.startswith("a weak test")
 
 
+@pytest.mark.slow
 def test_an_update_that_stops_moving_before_the_test_is_no_pass():
     model, right = stated_error.means(1, 3.0, 0.0, 1.0)
     working = [True]

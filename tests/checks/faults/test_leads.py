@@ -20,6 +20,7 @@ def test_a_piece_is_cleared_by_the_sweep_but_gets_its_own_verdict_when_asked_abo
     assert [fault.culprit for fault in check(model, sampler, updates="draw").findings] == ["draw"]
 
 
+@pytest.mark.slow
 def test_a_whole_draw_that_nothing_makes_up_for_needs_no_sampling():
     [fault] = check(*specimen("normal.sd_for_variance"), only="audit", fail_fast=True).findings
     assert fault.witness.kind == "law"

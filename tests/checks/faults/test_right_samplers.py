@@ -68,6 +68,7 @@ def test_a_wrong_move_of_winding_angles_is_a_fault():
     assert found(conventions.rotors(), md.Sampler([turn])) == ["turn"]
 
 
+@pytest.mark.slow
 def test_a_load_that_drops_a_variable_is_pointed_out():
     findings = md.check(*CONVENTIONS["starts_itself"](), only="contract").findings
     assert [finding.variables for finding in findings if finding.code == "start_ignored"] == [("x",)]

@@ -171,6 +171,7 @@ def test_a_path_that_does_not_exist_cannot_be_allowed(project):
         pass
 
 
+@pytest.mark.slow
 def test_files_that_were_opened_before_the_check_keep_only_what_the_user_wrote(project, monkeypatch, tmp_path):
     with open(tmp_path / "trace", "w") as trace:
         trace.write("before ")
