@@ -261,11 +261,8 @@ def exactly_compared(report):
     return {name for name, entry in entries(report).items() if entry.status == "passed" and "exactly" not in entry.text}
 
 
-QUICK = ("a spike as a product", "logical nodes", "topics")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [n if n in QUICK else n for n in HIERARCHIES])
+@pytest.mark.parametrize("name", HIERARCHIES)
 def test_a_hierarchical_model_is_compared_exactly_and_its_slip_is_placed(name):
     simulate, log_joint, wrong, inexact = HIERARCHIES[name]
     report = density(simulate, partial(log_joint, slip=0))
