@@ -151,7 +151,7 @@ def _trials(
 
 @contextmanager
 def _lines_run() -> Iterator[set[Line]]:
-    """Collect them while the block runs. A debugger or a measure of coverage is set aside for that time."""
+    """Collect the user's lines that the block runs. A debugger or a measure of coverage is set aside meanwhile."""
     seen: set[tuple[str, int]] = set()
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:

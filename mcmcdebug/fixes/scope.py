@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -60,8 +61,9 @@ class Scope:
         written = [f"{modules[module]}.{name}" for module in order if module in modules]
         return next((each for each in written if f"{each}(" in uses), next(iter(written), None))
 
+    @cached_property
     def terms(self) -> list[Term]:
-        """Return the numbers that an edit may bring in, the likeliest first."""
+        """The numbers that an edit may bring in, the likeliest first."""
         function = self.text.scope(self.node)
         everywhere = {ast.unparse(node) for node in ast.walk(self.text.tree) if _is_read(node)}
         in_function = {ast.unparse(node) for node in ast.walk(function) if _is_read(node)}

@@ -18,7 +18,7 @@ import numpy as np
 from mcmcdebug.fixes import slips
 from mcmcdebug.fixes.constants import other_constants
 from mcmcdebug.fixes.edit import Edit
-from mcmcdebug.fixes.scope import Scope, Term
+from mcmcdebug.fixes.scope import Scope
 from mcmcdebug.marks.experiments import Experiments
 from mcmcdebug.marks.ranking import Inquiry, Measure, Suspect
 from mcmcdebug.source.names import calls
@@ -136,10 +136,6 @@ class _Editor:
         """A slip may have taken arithmetic away, so how much there is now only breaks ties."""
         return -0.5 * math.log(self.suspect.standing) - 0.05 * math.log(self.suspect.weight)
 
-    @cached_property
-    def _terms(self) -> list[Term]:
-        return self._scope.terms()
-
     def simple(self) -> Iterator[Edit]:
         """Yield the edits that bring no variable in, and the few that centre a square."""
         for node in self._nodes:
@@ -149,7 +145,7 @@ class _Editor:
 
     def with_terms(self) -> Iterator[Edit]:
         """Yield the rest."""
-        terms, text = self._terms, self.site.text
+        terms, text = self._scope.terms, self.site.text
         for node in self._nodes:
             yield from slips.replaced(self._scope, node, terms if not self._draws else ())
             if any(isinstance(outer, ast.Subscript) for outer in text.around(node)):
@@ -179,7 +175,7 @@ class _Editor:
         """Tell whether an edit may be right only for the present values of constants that could not be `varied`."""
         if not (constants := set(edit.constants).difference(varied)):
             return False
-        unsure = {term.text for term in self._terms if term.has_another_use}
+        unsure = {term.text for term in self._scope.terms if term.has_another_use}
         if unsure.intersection(constants) - {self.site.text.written(edit.node)}:
             return True
         others = (e for e in self.with_terms() if e.node is edit.node and e.cost <= edit.cost + RIVAL)

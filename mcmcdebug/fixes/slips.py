@@ -148,7 +148,7 @@ def centred(scope: Scope, node: ast.expr) -> Iterator[Edit]:
         return
     parts = [part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute | ast.Subscript)]
     squared = [old for old, count in Counter(map(text.written, parts)).items() if count == 2]
-    for old, term in product(squared, scope.terms() if squared else ()):
+    for old, term in product(squared, scope.terms if squared else ()):
         new = re.sub(rf"(?<![\w.]){re.escape(old)}(?!\w)", grouped(f"{old} - {term.text}"), text.written(node))
         yield Edit(text, node, new, 1.2 + term.cost / 4, term.constant)  # a mean is read elsewhere too
 

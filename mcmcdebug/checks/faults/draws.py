@@ -263,18 +263,15 @@ def _brief_look(context: Context) -> Survey | None:
 
 
 def _on_real_data(context: Context) -> Iterator[Record]:
-    whole = _whole(context)
-    if brief := _brief_look(context):
-        yield from records.entries(brief, context.settings.alpha)
-        yield Comparison(subject=whole, variables=brief.tested, agrees=True)
-        return
-    found, worst = own_chains(context, has_lead=any(each.agrees is None for each in context.records(Comparison)))
+    whole, brief = _whole(context), _brief_look(context)
+    has_lead = any(each.agrees is None for each in context.records(Comparison))
+    found, worst = (brief, None) if brief else own_chains(context, has_lead=has_lead)
     yield from records.entries(found, context.settings.alpha)
     if worst and worst.overwhelming:
         yield disagreeing(worst, _mover(context, worst.subject.variable) or whole)
     elif worst:
         yield records.finding(worst, whole)
-    elif found.tested and context.once(_surveyed, 1)[1].issubset(found.tested):
+    elif brief or (found.tested and context.once(_surveyed, 1)[1].issubset(found.tested)):
         yield Comparison(subject=whole, variables=found.tested, agrees=True)
 
 

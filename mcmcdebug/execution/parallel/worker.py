@@ -239,5 +239,5 @@ def _file_of(module: object) -> str:
 
 
 def _is_installed(file: str) -> bool:
-    """Tell whether a file belongs to Python, to an _is_installed library or to mcmcdebug."""
+    """Tell whether a file belongs to Python, to an installed library or to mcmcdebug."""
     return is_library(file) or file.startswith(mcmcdebug.__path__[0] + os.sep)

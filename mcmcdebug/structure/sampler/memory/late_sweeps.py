@@ -77,9 +77,10 @@ def aging(context: Context, names: tuple[str, ...]) -> Aging:
     alone = _alone(moments)
     found: list[tuple[Moment, int]] = []
     for moment in reversed(moments):
-        seeds = range(moment.number, moment.number + (SEEDS if moment.number in alone else 1))
         if len(found) < MOST_MOMENTS or moment.number in alone:
-            found += [(moment, seed) for seed in seeds if _differ(context, updates, moment, {}, seed)][:1]
+            found += [(moment, seed) for seed in _seeds(moment, alone) if _differ(context, updates, moment, {}, seed)][
+                :1
+            ]
     if not found:
         _let_repeat(context, names if len(names) == 1 else ())
         return Aging()
@@ -128,10 +129,13 @@ def _sweeps_need(context: Context, names: Collection[Any]) -> bool:
     alone = _alone(moments)
     for moment in moments:
         rest = {name: value for name, value in moment.memory.items() if name not in names}
-        seeds = range(moment.number, moment.number + (SEEDS if moment.number in alone else 1))
-        if any(_differ(context, context.user.updates, moment, rest, seed) for seed in seeds):
+        if any(_differ(context, context.user.updates, moment, rest, seed) for seed in _seeds(moment, alone)):
             return True
     return False
+
+
+def _seeds(moment: Moment, alone: Collection[int]) -> range:
+    return range(moment.number, moment.number + (SEEDS if moment.number in alone else 1))
 
 
 def _alone(moments: Sequence[Moment]) -> set[int]:
