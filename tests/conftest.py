@@ -16,7 +16,7 @@ def placing():
 def _without_placing(request, monkeypatch):
     """Most tests that find a fault have no use for its lines, and no verdict depends on them."""
     if "placing" not in request.fixturenames:
-        monkeypatch.setattr("mcmcdebug.api.check.placed", lambda context, findings: findings)
+        monkeypatch.setattr("mcmcdebug.pipeline.placing.placed", lambda context, findings: findings)
 
 
 def pytest_terminal_summary(terminalreporter):

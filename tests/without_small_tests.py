@@ -5,4 +5,4 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def without_small_tests(monkeypatch):
-    monkeypatch.setattr("mcmcdebug.api.check.with_small_test", lambda session, user, findings, file: findings)
+    monkeypatch.setattr("mcmcdebug.api.reproducer.search.with_small_test", lambda session, user, found, file: found)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from mcmcdebug.api.reproducer.search import with_small_test
 from mcmcdebug.checks.registry import choose
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import RaggedParams, UsageError
@@ -22,7 +21,6 @@ from mcmcdebug.execution.context import Context, Progress
 from mcmcdebug.execution.parallel.resume import resume_folders
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.loops.state.ragged import flattened
-from mcmcdebug.pipeline.placing import placed
 from mcmcdebug.pipeline.real_data import real_data
 from mcmcdebug.pipeline.replay import Command, replay, rerun
 from mcmcdebug.pipeline.schedule import Schedule
@@ -147,11 +145,17 @@ def run(
     else:
         require_known((*(settings.updates or ()), *words(settings.first)), (*updates, "sampler", "fit"), "update")
         context, findings, untested = _checked(session, context)
-    if not session.why:
+    has_fault = any(finding.severity == "fault" for finding in findings)  # a pass need not wait for these imports
+    if has_fault and not session.why:
+        from mcmcdebug.pipeline.placing import placed
+
         findings = session.run(lambda: placed(context, findings), context) or findings
     with session.running():
         findings = [_furnished(finding, context, command) for finding in findings]
-    findings = session.run(lambda: with_small_test(session, context.user, findings, file)) or findings
+    if has_fault:
+        from mcmcdebug.api.reproducer.search import with_small_test
+
+        findings = session.run(lambda: with_small_test(session, context.user, findings, file)) or findings
     if sampler is None:
         report = session.report(file or "model", findings=findings, untested=untested)
     else:

@@ -17,7 +17,7 @@ from mcmcdebug.core.results import Plot
 from mcmcdebug.core.sampler import Sampler, Update
 from mcmcdebug.core.seeds import Seed, root_seed
 from mcmcdebug.core.settings import Settings
-from mcmcdebug.core.values import Case, Params, clone, coordinate, flatten, quoted, same, with_values
+from mcmcdebug.core.values import Case, Params, clone, coordinate, flatten, quoted, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.pipeline.session import Session, tool
@@ -132,12 +132,8 @@ def _traces(user: UserCode, states: list[Case], variable: str) -> Draws:
 
 
 def _moves(user: UserCode, rng: np.random.Generator, case: Case, update: Update, variable: str) -> bool:
-    chain = user.start(case.params, clone(case.data))
-    for _ in range(PATIENCE):
-        chain.step(update, rng)
-        if not same(chain.params()[variable], case.params[variable]):
-            return True
-    return False
+    moves = user.fresh(case).moves(rng, [update] * PATIENCE)
+    return any(not same(after[variable], case.params[variable]) for *_, after in moves)
 
 
 def _clamped(
@@ -147,12 +143,10 @@ def _clamped(
     params, chain = case.params, user.start(case.params, data)
     for _ in range(draws):
         for update in updates:
-            chain.step(update, rng)
-            now, values = chain.params(), flatten(truth)
+            now = chain.after(rng, [update])
             if np.shape(now[variable]) != np.shape(truth):
                 raise UsageError(f"`{variable}` changes shape, so it cannot be sampled with the rest held")
-            values[free] = flatten(now[variable])[free]
-            params = case.params | {variable: with_values(truth, values)}
+            params = case.changed(variable, flatten(now[variable])[free], free).params
             if not same(now, params):
                 chain = user.start(params, data)
         yield Case(params, case.data)
@@ -169,11 +163,8 @@ def _doubt(
     own, allowed = conditional.distance(user, rng, truths, target)
     if not own <= allowed:
         return "but simulate does not follow it either: the value is tied to others, or log_joint is wrong"
-    chain, states = user.start(case.params, clone(case.data)), []
-    for _ in range(MOST_COMPARED):
-        for _ in range(5):
-            chain.sweep(rng)
-        states.append(Case(chain.params(), case.data))
+    chain = user.fresh(case)
+    states = [Case(chain.after(rng, user.updates * 5), case.data) for _ in range(MOST_COMPARED)]
     unclamped, allowed = conditional.distance(user, rng, states, target)
     if unclamped < min(allowed, gap / 2):
         return "but whole sweeps do follow it, so the update may rely on what the clamp undoes"

@@ -78,11 +78,7 @@ def _run(user: UserCode, init: Init, data: Any, rng: np.random.Generator, sweeps
     first = init(clone(data), rng)
     if not isinstance(first, Mapping):
         raise UsageError(f"init must return a dict of params, not {type(first).__name__}")
-    chain, states = user.start(dict(first), clone(data)), []
-    for _ in range(sweeps):
-        chain.sweep(rng)
-        states.append(chain.params())
-    return states
+    return list(user.start(dict(first), clone(data)).states(rng, sweeps))
 
 
 def _stacked(states: list[list[Params]], levels: list[list[float]] | None) -> Draws:

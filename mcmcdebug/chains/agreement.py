@@ -13,13 +13,13 @@ BATCHES = 8
 BLOCK = 2_000_000
 
 
-def suspicion(table: NDArray[Any]) -> Floats:
+def suspicion(table: NDArray[Any], batches: int = BATCHES) -> Floats:
     """For each column of a (chain, draw, column) table, return the share of its variance that lies between stretches.
 
     This is far cheaper than R-hat and ranks columns much as it would. It is -1 for a constant or non-finite column.
     """
     chains, draws, columns = table.shape
-    batches = min(BATCHES, draws)
+    batches = min(batches, draws)
     scores, width = np.full(columns, -1.0), max(BLOCK // (chains * draws), 1)
     for start in range(0, columns, width):
         block = table[:, :, start : start + width].astype(float)

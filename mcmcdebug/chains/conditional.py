@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmcdebug.core import convergence
-from mcmcdebug.core.values import Case, Floats, flatten, same, with_values
+from mcmcdebug.core.values import Case, Floats, flatten, same
 from mcmcdebug.execution.user_code import UserCode
 
 # The grid stops where the log density has fallen this far, or after this many doublings of its reach.
@@ -33,13 +33,11 @@ class Coordinate(NamedTuple):
 
 def implied(user: UserCode, case: Case, target: Coordinate) -> tuple[Floats, Floats]:
     """Return a grid and the conditional distribution function on it, which is NaN if there is none."""
-    values, here = flatten(case.params[target.variable]), target.of(case)
+    here = target.of(case)
     density: dict[float, float] = {}
 
     def visit(x: float) -> float:
-        values[target.position] = x
-        moved = case.params | {target.variable: with_values(case.params[target.variable], values)}
-        level = user.log_joint_or_nan(moved, case.data)
+        level = user.log_joint_or_nan(*case.changed(target.variable, x, target.position))
         density[x] = level if math.isfinite(level) else -math.inf
         return density[x]
 

@@ -1,5 +1,6 @@
 """The ``mcmcdebug`` command."""
 
+import gc
 import io
 import sys
 import traceback
@@ -12,6 +13,8 @@ from mcmcdebug.core.errors import UsageError
 from mcmcdebug.report.wording import printable
 
 _UNUSABLE, _INCONCLUSIVE = 2, 3
+# New objects between two runs of the garbage collector.
+_COLLECT_AFTER = 20_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: Namespace, journal: supervisor.Journal | None) -> int:
+    if journal:  # the process is ours, and at its usual rate the collector takes a tenth of a short check
+        gc.set_threshold(_COLLECT_AFTER)
     from mcmcdebug.cli import commands
 
     options.journal = journal

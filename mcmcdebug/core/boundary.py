@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
+from itertools import takewhile
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -113,6 +114,12 @@ def _package(frame: FrameType) -> str:
 def users_lines(frames: Frames) -> tuple[Line, ...]:
     """Return the lines of a stack that the user wrote, the innermost first."""
     return tuple(Line(frame.f_code.co_filename, number) for frame, number in users_part(frames) if number)
+
+
+def running_lines() -> list[Line]:
+    """Return the user's lines that the call in progress has come to, the innermost first."""
+    frames = takewhile(lambda step: not is_entry(step[0]), traceback.walk_stack(sys._getframe()))
+    return [Line(frame.f_code.co_filename, number) for frame, number in frames if is_users(frame)]
 
 
 def frames_of(error: BaseException) -> Frames:

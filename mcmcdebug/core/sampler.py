@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -123,8 +122,8 @@ class ProgramSteps(Sampler):
         From late in the program's own run.
     on_ageless
         Where the params are all its state: what to call with the steps whose late passes are seen to be like the first.
-    program
-        Each step enters this. To hold it for a whole sweep saves the cost of that.
+    whole_pass, step_reached
+        All the steps in one call, which costs less; and for a chain that has failed in it, the index of the step.
     only_noise_ages
         Whether its passes differ, for all that was seen, only in taking other numbers that were drawn in advance.
     whole, thins
@@ -136,7 +135,8 @@ class ProgramSteps(Sampler):
     repeats = 1
     only_noise_ages = False
     on_ageless: Callable[[Iterable[Update]], None] | None = None
-    program: AbstractContextManager[None]
+    whole_pass: Update
+    step_reached: Callable[[Any], int]
     moments: tuple[Moment, ...] = ()
     whole: "WholeRun"
     thins = False

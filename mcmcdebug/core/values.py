@@ -33,6 +33,12 @@ class Case(NamedTuple):
     params: Params
     data: Any
 
+    def changed(self, name: str, values: Any, at: Any = ...) -> "Case":
+        """Return the case with other numbers in one variable: in all of it, or `at` some of its flattened indices."""
+        numbers = flatten(self.params[name])
+        numbers[at] = values
+        return Case(self.params | {name: with_values(self.params[name], numbers)}, self.data)
+
 
 def shared(array: NDArray[Any]) -> NDArray[Any]:
     """Return a read-only copy of constant data. `clone` hands it on as it is, and `leaves` passes it over."""
@@ -135,6 +141,13 @@ def same(a: Any, b: Any, *, rtol: float = 0.0) -> bool:
     return rtol > 0 and bool(np.allclose(x, y, rtol=0, atol=rtol * largest, equal_nan=True))
 
 
+def alike(a: Any, b: Any) -> bool:
+    """Tell whether two things that a sampler holds are the same but for rounding. They may be flags or histories."""
+    if a is b or isinstance(a, str) or isinstance(b, str):
+        return a is b or (type(a) is type(b) and a == b)
+    return not (isinstance(a, list) and isinstance(b, list) and len(a) != len(b)) and same(a, b, rtol=GATHERED_ROUNDING)
+
+
 def with_values(template: Any, values: Floats) -> Any:
     """Return `values` in the shape and type of `template`. A whole-numbered type is kept only if they fit in it."""
     if isinstance(template, float):
@@ -169,9 +182,9 @@ def coordinate(name: str, shape: tuple[int, ...], index: int) -> str:
     return f"{name}[{', '.join(map(str, np.unravel_index(index, shape)))}]" if shape else name
 
 
-def quoted(names: Iterable[str], *, most: int = 5) -> str:
-    """List names in a sentence."""
-    words = [f"`{name}`" for name in names]
+def quoted(names: Iterable[str], *, most: int = 5, mark: str = "`") -> str:
+    """List names in a sentence, each between two of `mark`."""
+    words = [f"{mark}{name}{mark}" for name in names]
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

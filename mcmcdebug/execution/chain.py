@@ -1,8 +1,7 @@
 """One running chain of the user's sampler."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,10 +36,7 @@ class Chain:
         """Apply one update, after those of its prerequisites that have not run since it last did."""
         if self.user.prerequisites:
             self._prepare(update, rng)
-        self._last = update.name
-        self._unread += 1
-        self.user.calls["update"] += 1
-        self.user.memos.prepare_for(self.data)
+        self._count([update])
         try:
             if self.user.load is None:
                 before, self.state = self.state, self._stepped(self.state, update, rng)
@@ -52,10 +48,29 @@ class Chain:
 
     def sweep(self, rng: np.random.Generator, updates: Iterable[Update] | None = None) -> None:
         """Apply each update once, in order."""
-        sampler = self.user.sampler
-        with sampler.program if isinstance(sampler, ProgramSteps) else nullcontext():
-            for update in self.user.updates if updates is None else updates:
+        sampler, own = self.user.sampler, self.user.updates
+        updates = own if updates is None else tuple(updates)
+        if isinstance(sampler, ProgramSteps) and len(own) > 1 and updates == own * (len(updates) // len(own)):
+            for _ in updates[:: len(own)]:
+                self._pass(sampler, rng)
+        else:
+            for update in updates:
                 self.step(update, rng)
+
+    def after(self, rng: np.random.Generator, updates: Iterable[Update] | None = None) -> Params:
+        """Make a sweep, and return the state that it leads to."""
+        self.sweep(rng, updates)
+        return self.params()
+
+    def states(self, rng: np.random.Generator, sweeps: int) -> Iterator[Params]:
+        """Yield the state after each of some sweeps."""
+        return (self.after(rng) for _ in range(sweeps))
+
+    def moves(self, rng: np.random.Generator, updates: Iterable[Update]) -> Iterator[tuple[Update, Params, Params]]:
+        """Apply some updates, and yield each with the states before and after it."""
+        before = self.params()
+        for update in updates:
+            yield update, before, (before := self.after(rng, [update]))
 
     def grow_old(self, memory: Memory) -> None:
         """Give a chain that has just been loaded what another has learnt."""
@@ -83,6 +98,26 @@ class Chain:
         self._invalid.lines.clear()
         return self._known
 
+    def _count(self, updates: Sequence[Update]) -> None:
+        self._last = updates[-1].name
+        self._unread += len(updates)
+        self.user.calls["update"] += len(updates)
+        self.user.memos.prepare_for(self.data)
+        if self.user.load is not None:
+            self._latest.update({update.name: None for update in updates})
+
+    def _pass(self, program: ProgramSteps, rng: np.random.Generator) -> None:
+        """Make all the steps of a program in one call. A failure is that of the step which it had reached."""
+        self._count(program.updates[:1])
+        try:
+            self._step_object(program.whole_pass, rng)
+        except UserCodeError as error:
+            for update in program.updates[1 : program.step_reached(self.state) + 1]:
+                self._count([update])
+            error.culprit = self._last
+            raise self._handed(error) from None
+        self._count(program.updates[1:])
+
     def _prepare(self, update: Update, rng: np.random.Generator) -> None:
         # An update counts as the latest while it waits, so two that need each other do not wait for ever.
         last, self._turns[update.name] = self._turns.get(update.name, 0), math.inf
@@ -95,7 +130,6 @@ class Chain:
         return self.user.call("sampler", load, self._start, self.data, clone(self._start), self.data)
 
     def _step_object(self, update: Update, rng: np.random.Generator) -> None:
-        self._latest[update.name] = None
         with self._invalid:
             result = self.user.call(update.name, update.fn, self._known, self.data, self.state, self.data, rng)
         if isinstance(result, dict) and isinstance(self.state, dict):

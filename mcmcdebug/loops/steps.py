@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from threading import get_ident
 from typing import Any
 
@@ -51,7 +51,7 @@ class Loaded:
 class Opened:
     """A program, and all that is needed to run its steps from any state.
 
-    `ageless` gathers the steps, by their first statements, for which any pass is known to be as good as the first.
+    `ageless` gathers the statements, by position, for which any pass is known to be as good as the first.
     """
 
     driver: Driver
@@ -63,8 +63,8 @@ class Opened:
 
     def let_repeat(self, updates: Iterable[Update]) -> None:
         """Add some steps to those that are `ageless`."""
-        if self.may_skip:
-            self.ageless.update(update.fn.step.first for update in updates if isinstance(update.fn, StepFunction))
+        for step in (update.fn.step for update in updates if self.may_skip and isinstance(update.fn, StepFunction)):
+            self.ageless.update(range(step.first, step.until))
 
     def load(self, params: Params, data: Any) -> Loaded:
         """Begin a chain. The set-up waits for the first step, unless there are caches to be seen."""
@@ -74,6 +74,11 @@ class Opened:
                 loaded.cursor = self.driver.load(params, data, self.memory.approach.start)
                 self._show(loaded, loaded.cursor)
         return loaded
+
+    def step_reached(self, loaded: Loaded) -> int:
+        """Return the index of the step that a chain's run has come to."""
+        position = loaded.cursor.position if loaded.cursor else 0
+        return sum(step.until <= position for step in self.steps)
 
     def read(self, loaded: Loaded) -> Params:
         """Return a chain's state. It is read only when it is asked for, or when another chain takes the program."""
@@ -88,7 +93,7 @@ class Opened:
             cursor.advance(len(self.driver.layout.body), rng)
             return self.driver.read(cursor, self.like)
 
-    @property
+    @cached_property
     def remembered(self) -> tuple[Place, ...]:
         """The places that are shown as attributes."""
         return *self.memory.caches, *self.memory.tuning
@@ -115,7 +120,7 @@ class Opened:
     def _arrive(self, loaded: Loaded, data: Any, step: Step, *, is_taped: bool) -> Cursor:
         """Steps that are called in order run just as in the program. For any other, it is started afresh."""
         cursor, in_order = loaded.cursor, loaded.position == step.first
-        is_ageless = step.first in self.ageless
+        is_ageless = self.ageless.issuperset(range(step.first, step.until))
         is_live = cursor is not None and self._is_live(cursor) and (loaded.is_new or cursor.owner is loaded)
         is_live = is_live and (is_ageless or not loaded.is_second_hand)
         if cursor is not None and is_live and in_order:
@@ -229,7 +234,8 @@ def sampler(opened: Opened, functions: list[StepFunction], collapsed: tuple[str,
     """Assemble the sampler."""
     updates = [Update(function, scale=function.keyword if function.step.scale else None) for function in functions]
     assembled = ProgramSteps(updates, init=opened.init, load=opened.load, read=opened.read, collapsed=collapsed)
-    assembled.program = opened.driver.program
+    whole = StepFunction(opened, Step(0, opened.steps[-1].until, ()), functions[0].source)
+    assembled.whole_pass, assembled.step_reached = Update(whole, name="sampler"), opened.step_reached
     if opened.memory == Memory(Approach(Start.PINNED)) and not opened.driver.layout.noise:
         assembled.on_ageless = opened.let_repeat
     return assembled

@@ -11,13 +11,14 @@ with 3 degrees of freedom, and understates the drift by a factor of 1.4 for a no
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import ROUND_UP, Context
+from functools import partial
 
 import numpy as np
 
-from mcmcdebug.core.values import Floats
+from mcmcdebug.core.values import Floats, quoted
 from mcmcdebug.montecarlo.replicates import Sample
 from mcmcdebug.montecarlo.sequential import least_drifts
 
@@ -30,6 +31,8 @@ LEVELLING = 0.5
 CAUTION_Z = 1.0
 # A figure is quoted only if the coordinates for which it does not hold are few enough to name.
 MOST_NAMED = 3
+
+_listed = partial(quoted, most=MOST_NAMED + 1, mark="")
 
 
 @dataclass(frozen=True)
@@ -137,13 +140,6 @@ def _promised(errors: Mapping[str, float]) -> float:
 
 def _unseen(errors: Mapping[str, float]) -> list[str]:
     return [name for name, error in errors.items() if math.isinf(error)]
-
-
-def _listed(phrases: Sequence[str]) -> str:
-    shown = list(phrases[:MOST_NAMED])
-    if rest := phrases[MOST_NAMED:]:
-        shown.append(f"{len(rest)} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def _rounded_up(figure: float) -> str:

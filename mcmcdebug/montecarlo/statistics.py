@@ -284,11 +284,8 @@ def _fragile(user: UserCode, prior: PriorSample) -> bool:
             tiny = variable.draws < variable.floor * 1e-6
             saturated = (variable.draws <= 1).all() & (np.abs(1 - variable.draws) < 1e-14)
             for row in np.flatnonzero(((tiny | saturated) & variable.varies).any(axis=1))[:20]:
-                params, data = prior.cases[row]
                 nudged = np.where(saturated[row], 1 - 1e-13, variable.draws[row] + tiny[row] * variable.floor * 1e-5)
-                other = user.log_joint_or_nan(
-                    params | {variable.name: with_values(params[variable.name], nudged)}, data
-                )
+                other = user.log_joint_or_nan(*prior.cases[row].changed(variable.name, nudged))
                 if not abs(other - prior.log_joints[row]) < 1e-3:
                     return True
     return False

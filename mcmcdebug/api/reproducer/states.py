@@ -10,7 +10,7 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.results import Finding
 from mcmcdebug.core.sampler import Sampler, Update
-from mcmcdebug.core.values import Case, clone, flatten, same, with_values
+from mcmcdebug.core.values import Case, flatten, same, with_values
 from mcmcdebug.execution.user_code import UserCode
 
 _SMALL_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48)
@@ -98,11 +98,8 @@ def _moves(states: States, cases: list[Case]) -> dict[str, set[str]]:
     rng = user.seeded(seeds.derive(states.seed, "shrink"))
     moves: dict[str, set[str]] = {update.name: set() for update in user.updates}
     for case in cases:
-        chain = user.start(case.params, clone(case.data))
-        for update in user.updates:
-            before = chain.params()
-            chain.step(update, rng)
-            moves[update.name] |= {name for name, value in chain.params().items() if not same(value, before[name])}
+        for update, before, after in user.fresh(case).moves(rng, user.updates):
+            moves[update.name] |= {name for name, value in after.items() if not same(value, before[name])}
     return moves
 
 

@@ -8,7 +8,6 @@ from functools import cache, reduce
 from itertools import pairwise
 
 import numpy as np
-from scipy.constants import golden
 from scipy.special import ndtr
 
 from mcmcdebug.audit.measure import margins
@@ -34,7 +33,7 @@ def pick(options: Sequence[int], attempt: Attempt) -> int:
     rounds, turn = divmod(attempt.turn, 8)
     if turn < 4 or len(options) < 3:
         return options[-(turn // 2 % 2)]
-    inner = sorted(range(1, len(options) - 1), key=lambda at: (1 < at < len(options) - 2, at * golden % 1))
+    inner = sorted(range(1, len(options) - 1), key=lambda at: (1 < at < len(options) - 2, at * (1 + 5**0.5) / 2 % 1))
     return options[inner[(4 * rounds + turn - 4) % len(inner)]]
 
 

@@ -89,7 +89,7 @@ def simulated(context: Context) -> tuple[ChainSet, ...]:
     """Run chains from init and from the truth on a few simulated data sets."""
     context.require_unbroken()
     user, known, length = context.user, context.once(prior_summary), sweeps(context)
-    still, whole = context.once(starts.still), isinstance(user.sampler, WholeRun)
+    still, whole = starts.still(context), isinstance(user.sampler, WholeRun)
     fits = min(context.settings.fits or DATA_SETS * STARTS, DATA_SETS * STARTS)
     elsewhere = not whole and starts.possible(context)
     rng, chain_sets, jobs = context.rng("advice", "starts"), [], []
@@ -128,7 +128,7 @@ def _real_fits(context: Context, rng: np.random.Generator) -> list[Job]:
     except UserCodeError as error:
         raise Skip(f"{error} on the data given") from error
     modelled = {name: anchor[name] for name in known.cases[0].params}
-    watch = Watch(modelled, context.once(starts.still), context.once(symmetries), known)
+    watch = Watch(modelled, starts.still(context), context.once(symmetries), known)
     return [Job("fit", anchor, data, watch, length, length, ours=True)] * min(context.settings.fits or 2, 2)
 
 
@@ -136,7 +136,7 @@ def _real_chains(context: Context, rng: np.random.Generator) -> list[Job]:
     user, known, length, data = context.user, context.once(prior_summary), sweeps(context), context.settings.data
     if not starts.possible(context):
         raise Skip("a draw from the prior would break a constraint that the data set; give the sampler an init")
-    still = context.once(starts.still)
+    still = starts.still(context)
     try:
         firsts = [s for _ in range(REAL_STARTS) if (s := starts.start(user, rng, data, None, {}))]
     except UserCodeError as error:

@@ -119,14 +119,8 @@ def observe(user: UserCode, rng: np.random.Generator, short_run: ShortRun) -> di
         rng.factor = short_run.shrink
     tallies = {update.name: Tally() for update in short_run.updates}
     try:
-        chain = user.start(short_run.case.params, clone(short_run.case.data))
-        before = chain.params()
-        for _ in range(short_run.sweeps):
-            for update in short_run.updates:
-                chain.step(update, rng)
-                after = chain.params()
-                tallies[update.name].add(Transition(before, after, short_run.case.data))
-                before = after
+        for update, before, after in user.fresh(short_run.case).moves(rng, short_run.updates * short_run.sweeps):
+            tallies[update.name].add(Transition(before, after, short_run.case.data))
     except UserCodeError:
         if not short_run.ours:
             raise
@@ -144,9 +138,7 @@ def coalesces(user: UserCode, rng: np.random.Generator, item: tuple[ShortRun, tu
 
     def end(start: Params, seed: int) -> Params:
         chain, stream = user.start(params | start, clone(data)), user.seeded(np.random.SeedSequence(seed))
-        for _ in range(short_run.sweeps):
-            chain.sweep(stream, short_run.updates)
-        reached = chain.params()
+        reached = chain.after(stream, short_run.updates * short_run.sweeps)
         return {name: reached[name] for name in names}
 
     first, second = rng.integers(2**63, size=2).tolist()

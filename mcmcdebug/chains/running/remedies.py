@@ -109,7 +109,7 @@ def _less_data(context: Context) -> Iterator[str]:
 def _stuck_at_size(context: Context, rng: np.random.Generator, size: int) -> bool | None:
     user, length = context.user, chainsets.sweeps(context)
     truth, data = user.simulate(rng, size)
-    watch = Watch(truth, context.once(starts.still), context.once(symmetries), context.once(prior_summary))
+    watch = Watch(truth, starts.still(context), context.once(symmetries), context.once(prior_summary))
     job = Job("truth", truth, data, watch, length, length // 3, ours=True)
     best = _attempt(user, rng, (lambda *_: truth, job))
     ours = _attempt(user, rng, (lambda *_: starts.start(user, rng, data, truth, watch.held), job))

@@ -1,6 +1,6 @@
 """Run one chain, or one fit, and keep what the advice needs of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -78,15 +78,9 @@ class Job:
 
 def run_chain(user: UserCode, rng: np.random.Generator, job: Job) -> Run | None:
     """Run the sweeps. Return None if the user's code fails on what we chose."""
-
-    def states() -> Iterator[Params]:
-        chain = user.start(job.start, clone(job.data))
-        for _ in range(job.sweeps):
-            chain.sweep(rng)
-            yield chain.params()
-
     try:
-        return _record(user, job, states(), scored=user.model.log_joint is not None)
+        states = user.start(job.start, clone(job.data)).states(rng, job.sweeps)
+        return _record(user, job, states, scored=user.model.log_joint is not None)
     except UserCodeError as error:
         if not job.ours:
             raise

@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
-from mcmcdebug.chains.prior import prior_summary, tied
+from mcmcdebug.chains.prior import tied
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Sampler
-from mcmcdebug.core.values import Case, Params, clone, flatten, leaves, same
+from mcmcdebug.core.values import Params, flatten, leaves
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
+from mcmcdebug.structure.sampler.groups import require_structure
 
 # Draws from the prior that are tried in search of one that the data allow.
 TRIES = 40
-# Sweeps from each of a few starts, after which a variable that has not moved is taken to be collapsed.
-PATIENCE = 40
 
 
 def has_init(user: UserCode) -> bool:
@@ -70,32 +68,11 @@ def _lengths(data: Any) -> list[int]:
 
 
 def still(context: Context) -> frozenset[str]:
-    """Return the variables that are fixed, collapsed or never seen to move. Call it through ``context.once``."""
-    user, known = context.user, context.once(prior_summary)
-    if not isinstance(user.sampler, Sampler):
+    """Return the variables that are fixed, collapsed or never seen to move."""
+    if not isinstance(sampler := context.user.sampler, Sampler):
         return frozenset()
-    rng, declared = context.rng("advice", "still"), frozenset(user.sampler.fixed + user.sampler.collapsed)
-    unmoved = everything = known.cases[0].params.keys() - declared
-    sweeps = known.count(PATIENCE, 5)
-    for case in known.cases:
-        unmoved = _unmoved(user, rng, case, unmoved, sweeps)
-        # Labels that are beyond doubt stay put at the truth, so the prior's starts are tried too.
-        if unmoved and (first := from_prior(user, rng, case.data, case.params, {})):
-            with suppress(UserCodeError):
-                unmoved = _unmoved(user, rng, Case(first, case.data), unmoved, sweeps)
-        if not unmoved:
-            break
+    structure = require_structure(context)
+    moved = set().union(*(seen.moves for seen in structure.traits.values()))
     # If nothing moves, the sampler is frozen rather than collapsed, and the chains should show it.
-    return declared if unmoved == everything else declared | unmoved
-
-
-def _unmoved(user: UserCode, rng: np.random.Generator, case: Case, names: set[str], sweeps: int) -> set[str]:
-    """Return those of `names` that stay as they are in `case` through some sweeps."""
-    chain = user.start(case.params, clone(case.data))
-    for _ in range(sweeps):
-        if not names:
-            break
-        chain.sweep(rng)
-        now = chain.params()
-        names = {name for name in names if same(now.get(name), case.params.get(name))}
-    return names
+    unmoved = structure.prior.variables.keys() - moved if moved else ()
+    return frozenset([*sampler.fixed, *sampler.collapsed, *unmoved])

@@ -21,6 +21,9 @@ from mcmcdebug.execution.context import Context
 MEASURED = 4
 # In the short chains, these only call for a longer run.
 DOUBTFUL_RHAT, DOUBTFUL_ESS = 1.15, 20
+# With less than these shares of the variance between half chains and between stretches, R-hat is under about 1.1 and
+# the effective sample size over 35.
+BETWEEN_HALVES, BETWEEN_STRETCHES = 0.15, 0.45
 # The longer run, as a multiple of the first.
 LONGER = 5
 # In that run, these are warned of. A tuned Metropolis update takes 5 to 30 sweeps for each effective draw.
@@ -56,6 +59,11 @@ def run(context: Context) -> Iterator[Record]:
         yield Entry(culprit, "warned", f"{len(stuck)} of the chains stayed in a local maximum")
         yield _local_maximum(context, chain_sets, stuck)
         return
+    if "mixing" not in context.settings.named and all(map(_plainly_mixes, chain_sets)):
+        text = f"on {len(chain_sets)} simulated data sets, under {BETWEEN_HALVES:.0%} of each quantity's variance"
+        yield Entry(culprit, "passed", f"{text} lies between the halves of the chains")
+        yield _paths(chain_sets[0], agreement.suspects(chain_sets[0].table, 1)[0])
+        return
     measured = _measured(chain_sets)
     chosen, suspect = _telling(measured, len(chain_sets))
     if suspect and _may_run_longer(context):
@@ -76,6 +84,12 @@ def run(context: Context) -> Iterator[Record]:
 def _stuck(chain_sets: Sequence[ChainSet]) -> list[tuple[ChainSet, Run]]:
     chains = [(chain_set, chain) for chain_set in chain_sets for chain in chain_set.runs]
     return [(chain_set, chain) for chain_set, chain in chains if chain_set.lags(chain) and _at_rest(chain_set, chain)]
+
+
+def _plainly_mixes(chain_set: ChainSet) -> bool:
+    """On simulated data the figures themselves matter little, and ArviZ takes longer to load than a small check."""
+    halves, stretches = (agreement.suspicion(chain_set.table, n).max(initial=-1) for n in (2, agreement.BATCHES))
+    return chain_set.truth is not None and bool(0 <= halves < BETWEEN_HALVES and stretches < BETWEEN_STRETCHES)
 
 
 def _measured(chain_sets: Sequence[ChainSet]) -> list[Measured]:

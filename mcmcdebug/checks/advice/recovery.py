@@ -88,7 +88,7 @@ def run(context: Context) -> Iterator[Record]:
     results = {name: _recovered(chain_sets, name, known) for name in known.cases[0].params}
     lost = {name: r.misses for name, r in results.items() if r and len(r.misses) >= min(2, len(chain_sets))}
     too_sure = {name: r.too_sure for name, r in results.items() if r and r.too_sure and name not in lost}
-    yield from _entries(results, {*lost, *too_sure}, context.once(starts.still))
+    yield from _entries(results, {*lost, *too_sure}, starts.still(context))
     figures, projection = _figures(chain_sets, [*lost, *too_sure, *results], known), tuple(_projection(chain_sets[0]))
     if lost:
         yield _lost(chainsets.culprit(context), lost, (*_taken(figures, lost), *projection))

@@ -226,9 +226,7 @@ def _results(context: Context, structure: SamplerStructure, group: UpdateGroup) 
             starts = []
     rng = context.rng("contract", group.name)
     for case in starts + [case for case in ruled_out if user.in_support(*case)]:
-        chain = user.fresh(case)
-        chain.sweep(rng, group.updates)
-        yield Case(chain.params(), case.data)
+        yield Case(user.fresh(case).after(rng, group.updates), case.data)
 
 
 def _is_outside(context: Context, prior: PriorSample, group: UpdateGroup, case: Case) -> bool:

@@ -24,7 +24,7 @@ from mcmcdebug.montecarlo.stein.search import Survey, survey
 from mcmcdebug.structure.model.prior_sample import require_model
 from mcmcdebug.structure.sampler.groups import require_structure
 from mcmcdebug.structure.sampler.memory.late_sweeps import Aging, aging
-from mcmcdebug.structure.sampler.own_chain import in_draws, long_chains, states_of
+from mcmcdebug.structure.sampler.own_chain import in_draws, long_chains
 
 # Draws in each long fit, of which the later half is used; fewer for a state so large that they would hold more than
 # MOST_NUMBERS numbers.
@@ -312,7 +312,7 @@ def _fit(user: UserCode, rng: np.random.Generator, job: tuple[Case, int]) -> Dra
             case.data, length, rng
         )
     if isinstance(sampler, Sampler):
-        return in_draws([states_of(user.fresh(case), length, rng)])
+        return in_draws([list(user.fresh(case).states(rng, length))])
     return user.fit(case.data, length, rng)
 
 

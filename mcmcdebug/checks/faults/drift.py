@@ -1,7 +1,7 @@
 """Start some updates at exact posterior draws, and test that no statistic drifts. `invariance` and leads both ask."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 from mcmcdebug.core.errors import UserCodeError
@@ -14,7 +14,7 @@ from mcmcdebug.montecarlo.sequential import SMALLEST_ROUND, Search, search
 from mcmcdebug.montecarlo.statistics import choose_statistics
 from mcmcdebug.structure.model.data_use import sampler_ignores_data
 from mcmcdebug.structure.model.prior_sample import PriorSample, small_samples
-from mcmcdebug.structure.sampler.groups import SamplerStructure, UpdateGroup, require_structure
+from mcmcdebug.structure.sampler.groups import UpdateGroup, require_structure
 from mcmcdebug.structure.sampler.memory.late_sweeps import aging
 
 Plan = Sequence[tuple[int, float]]
@@ -51,24 +51,25 @@ def drift_test(
     patience: int = CONFIRM_BUDGET,
     moments: Sequence[Moment] = (),
     plan: Plan = USUAL,
+    scores: bool = True,
 ) -> Search:
     """Test a group on statistics of its variables, from `budget` simulations or so. `name` gives it its seeds.
 
     Where its late calls follow a schedule, it is those that are tested: at these `moments`, or else at any.
     """
-    structure = require_structure(context)
+    structure, make = require_structure(context), Arms(context, group, budget, scores)
     alpha = context.settings.alpha * ALPHA_SHARE / (len(structure.groups) + 1) / LOOKS
     if not structure.memory.random:
         late = schedule(context, group, moments)
-        arms = _arms(context, structure, group, plan, budget, late)
+        arms = make.at_all_sizes(plan, late)
         if late and context.once(aging, group.members).recurs:
-            arms += _arms(context, structure, group, plan, budget, ())
+            arms += make.at_all_sizes(plan, ())
         decision = yield from search(context, [replace(a, patience=patience) for a in arms], alpha, name, hint=hint)
         is_late = decision.fresh is not None and bool(getattr(decision.fresh.arm.experiment, "memories", ()))
         if decision.result != "confirmed" or is_late or not structure.memory.may_excuse:
             return decision
     # A fresh load is not a draw of the hidden state, so only an error that outlasts a burn-in counts.
-    short, longer, longest = _arms_at(context, structure, group, structure.prior, BURN_INS, budget)
+    short, longer, longest = make.at(structure.prior, BURN_INS)
     return (yield from search(context, [replace(short, longer=(longer, longest))], alpha, f"{name} burn-in", hint=hint))
 
 
@@ -78,61 +79,57 @@ def schedule(context: Context, group: UpdateGroup, moments: Sequence[Moment] = (
     return late if late and _survives(context, group, require_structure(context).prior, late) else ()
 
 
-def _arms(
-    context: Context, structure: SamplerStructure, group: UpdateGroup, plan: Plan, budget: int, late: tuple[Memory, ...]
-) -> list[Arm]:
-    usual, small = plan, SMALL[:1] if plan is GUARD else SMALL
-    if group.delay > 1 and not late:  # twice the delay, so that every update acts wherever the count starts
-        usual, small = [(2 * group.delay, 1 / group.delay)], []
-    elif late or structure.memory.hidden:
-        usual, small = ADAPTING, SMALL[:1]
-    arms = _arms_at(context, structure, group, structure.prior, usual, budget, late)
-    if usual is USUAL and group.name != "sampler":
-        arms += _jump_arms(context, structure.prior, group, arms[0])
-    for prior in context.once(small_samples):
-        if _survives(context, group, prior, late):
-            arms += _arms_at(context, structure, group, prior, small, budget, late)
-    return arms
+@dataclass(frozen=True)
+class Arms:
+    """Makes the arms of one group's test. Slopes of the log joint take most of its calls, and are only for `scores`."""
 
+    context: Context
+    group: UpdateGroup
+    budget: int
+    scores: bool = True
 
-def _arms_at(
-    context: Context,
-    structure: SamplerStructure,
-    group: UpdateGroup,
-    prior: PriorSample,
-    plan: Plan,
-    budget: int,
-    late: tuple[Memory, ...] = (),
-) -> list[Arm]:
-    is_sweep = group.name == "sampler"
-    spent = context.once(momenta) if is_sweep else ()
-    variables = set(group.variables).difference(spent) or set(structure.sweep.variables).difference(spent)
-    ignored = (*structure.collapsed, *structure.bookkeeping, *spent)
-    chosen = choose_statistics(
-        context.user,
-        prior,
-        [name for name in prior.variables if name in variables],
-        collapsed=ignored,
-        ignores_data=context.user.model.lacks == "log_joint" and context.once(sampler_ignores_data),
-    )
-    word = f"{'late ' if late else ''}{'sweep' if is_sweep else 'call'}"
-    where = "" if prior.size is None else f" at data_size={prior.size}"
-    origin = f"from {context.terms.truth}{where}"
-    return [
-        Arm(
-            f"{steps} {word}s {origin}" if steps > 1 else f"one {word} {origin}",
-            GewekeExperiment(group.members, steps, prior.size, chosen, late),
-            max(prior.affordable(int(share * budget)), SMALLEST_ROUND),
-            prior.batch,
+    def at_all_sizes(self, plan: Plan, late: tuple[Memory, ...]) -> list[Arm]:
+        """Follow a plan as far as the group's memory allows, and add arms on little data."""
+        context, group, structure = self.context, self.group, require_structure(self.context)
+        usual, small = plan, SMALL[:1] if plan is GUARD else SMALL
+        if group.delay > 1 and not late:  # twice the delay, so that every update acts wherever the count starts
+            usual, small = [(2 * group.delay, 1 / group.delay)], []
+        elif late or structure.memory.hidden:
+            usual, small = ADAPTING, SMALL[:1]
+        arms = self.at(structure.prior, usual, late)
+        if usual is USUAL and group.name != "sampler":
+            arms += _jump_arms(context, structure.prior, group, arms[0])
+        for prior in context.once(small_samples):
+            if _survives(context, group, prior, late):
+                arms += self.at(prior, small, late)
+        return arms
+
+    def at(self, prior: PriorSample, plan: Plan, late: tuple[Memory, ...] = ()) -> list[Arm]:
+        """Follow a plan at one size of the data."""
+        context, group, structure = self.context, self.group, require_structure(self.context)
+        is_sweep = group.name == "sampler"
+        spent = context.once(momenta) if is_sweep else ()
+        variables = set(group.variables).difference(spent) or set(structure.sweep.variables).difference(spent)
+        chosen = choose_statistics(
+            context.user,
+            prior,
+            [name for name in prior.variables if name in variables],
+            collapsed=(*structure.collapsed, *structure.bookkeeping, *spent),
+            scores=self.scores,
+            ignores_data=context.user.model.lacks == "log_joint" and context.once(sampler_ignores_data),
         )
-        for steps, share in plan
-    ]
-
-
-def sweep_arms(context: Context, plan: Plan, budget: int) -> list[Arm]:
-    """Return arms for the whole sweep, at the usual size."""
-    structure = require_structure(context)
-    return _arms_at(context, structure, structure.sweep, structure.prior, plan, budget)
+        word = f"{'late ' if late else ''}{'sweep' if is_sweep else 'call'}"
+        where = "" if prior.size is None else f" at data_size={prior.size}"
+        origin = f"from {context.terms.truth}{where}"
+        return [
+            Arm(
+                f"{steps} {word}s {origin}" if steps > 1 else f"one {word} {origin}",
+                GewekeExperiment(group.members, steps, prior.size, chosen, late),
+                max(prior.affordable(int(share * self.budget)), SMALLEST_ROUND),
+                prior.batch,
+            )
+            for steps, share in plan
+        ]
 
 
 def momenta(context: Context) -> tuple[str, ...]:

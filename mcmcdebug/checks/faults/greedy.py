@@ -214,9 +214,7 @@ CHECK = Check(
 
 def _declared_step(user: UserCode, group: UpdateGroup, case: Case, rng: np.random.Generator) -> Params:
     """Apply the greedy forms that the user gave."""
-    chain = user.fresh(case)
-    chain.sweep(rng, [Update(update.greedy, name=update.name) for update in group.updates if update.greedy])
-    return chain.params()
+    return user.fresh(case).after(rng, [Update(each.greedy, name=each.name) for each in group.updates if each.greedy])
 
 
 def _derived_step(steering: Steering, case: Case, rng: np.random.Generator, turn: int) -> Params:

@@ -190,7 +190,7 @@ def _decide(context: Context, group: UpdateGroup, hint: Mapping[str, float] | No
     if hint is not None and group.name in needed:
         return drift_test(context, group, context.settings.scaled(REPLICATES * BRIEF_SHARE), name, hint, BRIEF_PATIENCE)
     shares = [1.0 if placing else needed.get(name, 1.0) for name in group.members]
-    is_guard = max(shares) < 1 and hint is None and not _faults(context, group.name)
+    is_guard = is_vouched = max(shares) < 1 and hint is None and not _faults(context, group.name)
     if group.name == "sampler" and len(require_structure(context).groups) > 1:
         # An object may carry a cache from one update to the next, which the audit of each would not see.
         may_carry = context.user.load is not None and not getattr(context.user.sampler, "on_ageless", None)
@@ -198,7 +198,7 @@ def _decide(context: Context, group: UpdateGroup, hint: Mapping[str, float] | No
     elif hint is None and not placing and context.has_fault:
         shares = [min(share, AFTER_FAULT) for share in shares]
     budget = context.settings.scaled(REPLICATES * max(shares))
-    return drift_test(context, group, budget, name, hint, plan=GUARD if is_guard else USUAL)
+    return drift_test(context, group, budget, name, hint, plan=GUARD if is_guard else USUAL, scores=not is_vouched)
 
 
 CHECK = Check(

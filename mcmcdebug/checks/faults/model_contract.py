@@ -11,7 +11,7 @@ from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.model import Visited
 from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
-from mcmcdebug.core.values import Case, Params, clone, described, flatten, quoted, same, show, with_values
+from mcmcdebug.core.values import Case, Params, clone, described, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import InvalidOperations, failure
 from mcmcdebug.execution.user_code import HUGE
@@ -130,7 +130,7 @@ def _not_rebuilt(context: Context, case: Case) -> Iterator[Entry]:
     if not context.user.in_support(*case):
         return
     for name, value in case.params.items():
-        if not context.user.in_support(case.params | {name: with_values(value, flatten(value))}, case.data):
+        if not context.user.in_support(*case.changed(name, flatten(value))):
             why = f"we cannot make {described(value)} that `log_joint` accepts; have `simulate` return an array"
             yield Entry(name, "inconclusive", why)
 

@@ -13,9 +13,7 @@ from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.results import Entry, Finding, Record, Witness
-from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import Case, Floats, coordinate, flatten, quoted, show, with_values
-from mcmcdebug.execution.chain import Chain
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import Variable
@@ -199,19 +197,11 @@ def _count_moves(context: Context, structure: SamplerStructure) -> dict[str, Cou
     for case, sweeps in [*((case, SHORT_RUN) for case in cases), (cases[0], LONG_RUN)]:
         if all(counts[variable.name][variable.varies].all() for variable in variables):
             break
-        _add_moves(counts, context.user.fresh(case), context.user.updates * sweeps, rng)
+        for _, before, after in context.user.fresh(case).moves(rng, context.user.updates * sweeps):
+            for name, count in counts.items():
+                if (numbers := changed(before[name], after[name])) is not None and numbers.size == count.size:
+                    count += numbers
     return counts
-
-
-def _add_moves(counts: dict[str, Counts], chain: Chain, steps: Iterable[Update], rng: np.random.Generator) -> None:
-    before = chain.params()
-    for update in steps:
-        chain.step(update, rng)
-        after = chain.params()
-        for name in counts:
-            if (numbers := changed(before[name], after[name])) is not None and numbers.size == counts[name].size:
-                counts[name] += numbers
-        before = after
 
 
 def _stuck(context: Context, structure: SamplerStructure, variable: Variable, still: list[int]) -> list[int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcmcdebug.checks.faults.drift import BURN_INS, REPLICATES, sweep_arms
+from mcmcdebug.checks.faults.drift import BURN_INS, REPLICATES, Arms
 from mcmcdebug.checks.faults.model_contract import fault
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.results import Entry, Finding, Record, Witness
@@ -125,7 +125,7 @@ def _of_the_start(context: Context, structure: SamplerStructure, unkept: Sequenc
     drawn = (*structure.sweep.variables, *structure.collapsed)
     if any(structure.prior.variables[name].shape is None for name in drawn) or not is_all_of_the_start(context, names):
         return None
-    [fresh] = sweep_arms(context, [(1, 1.0)], context.settings.scaled(FROM_ELSEWHERE))
+    [fresh] = Arms(context, structure.sweep, context.settings.scaled(FROM_ELSEWHERE)).at(structure.prior, [(1, 1.0)])
     experiment = _StartedElsewhere(**vars(fresh.experiment), kept=names, drawn=drawn)
     arm = replace(fresh, label=f"{fresh.label}, with {quoted(names)} from another start", experiment=experiment)
     decision = screen_then_confirm(context, [arm], _alpha(context), "started elsewhere")
@@ -154,7 +154,8 @@ def _after_a_swap(context: Context, structure: SamplerStructure) -> Iterator[Rec
     """Replicas that are not in params are alike in a fresh load, so a swap goes wrong only after a burn-in."""
     if not (swap := left_by_a_swap(context)):
         return
-    short, longer, longest = sweep_arms(context, BURN_INS, max(REPLICATES, context.settings.scaled(REPLICATES)))
+    budget = max(REPLICATES, context.settings.scaled(REPLICATES))
+    short, longer, longest = Arms(context, structure.sweep, budget).at(structure.prior, BURN_INS)
     decision = screen_then_confirm(context, [replace(short, longer=(longer, longest))], _alpha(context), "after a swap")
     seen = f"two entries of `{swap.moved}` traded places, and those of `{swap.left}` did not"
     if decision.result == "confirmed":

@@ -9,7 +9,7 @@ import numpy as np
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.model import ForeignDensity, Rejection
 from mcmcdebug.core.results import Comparison, Entry, Record, Witness
-from mcmcdebug.core.values import Case, flatten, show, with_values
+from mcmcdebug.core.values import Case, flatten, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 
@@ -69,11 +69,10 @@ def _chance_of_one_side(context: Context, prior: PriorSample, variable: Variable
     Given all else and its distance from the bound, each side has odds in proportion to the density there.
     """
     user, name, log_chance = context.user, variable.name, 0.0
-    for count, ((params, data), here) in enumerate(zip(prior.cases, prior.log_joints, strict=True)):
-        x = flatten(params[name]).copy()
-        x[index] = 2 * bound - x[index]
-        mirrored = user.log_joint_or_nan(params | {name: with_values(params[name], x)}, data)
-        if math.isfinite(mirrored - here) and abs(x[index] - bound) > TOLERANCE:
+    for count, (case, here) in enumerate(zip(prior.cases, prior.log_joints, strict=True)):
+        x = flatten(case.params[name])[index]
+        mirrored = user.log_joint_or_nan(*case.changed(name, 2 * bound - x, index))
+        if math.isfinite(mirrored - here) and abs(x - bound) > TOLERANCE:
             log_chance -= np.logaddexp(0.0, mirrored - here)
         if count == FIRST_TRIED and not log_chance:
             break

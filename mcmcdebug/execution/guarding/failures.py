@@ -1,12 +1,10 @@
 """Turn a failure of the user's code into a finding, with the line at which any NaN was made."""
 
-import sys
-from types import FrameType
 from typing import Self
 
 import numpy as np
 
-from mcmcdebug.core.boundary import frames_of, is_entry, is_users, users_lines, users_part
+from mcmcdebug.core.boundary import frames_of, running_lines, users_lines, users_part
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
@@ -93,9 +91,4 @@ class InvalidOperations:
         del self._errors
 
     def _note(self, kind: str, flag: int) -> None:
-        frame: FrameType | None = sys._getframe(1)
-        while frame and not is_entry(frame):
-            if is_users(frame):
-                self.lines[Line(frame.f_code.co_filename, frame.f_lineno)] = None
-                return
-            frame = frame.f_back
+        self.lines |= dict.fromkeys(running_lines()[:1])

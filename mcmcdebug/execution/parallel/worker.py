@@ -185,9 +185,7 @@ def _trial(user: UserCode) -> Floats:
         if isinstance(user.sampler, WholeRun):
             outputs.append(user.fit(case.data, _TRIAL_DRAWS, rng).values)
         elif user.updates:
-            chain = user.fresh(case)
-            chain.sweep(rng)
-            outputs.append(chain.params())
+            outputs.append(user.fresh(case).after(rng))
     user.calls.subtract(user.calls - calls)  # the cost must not depend on the number of jobs
     return flatten(outputs)
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.errors import InternalError, UserCodeError
-from mcmcdebug.core.values import GATHERED_ROUNDING, Floats, Params
+from mcmcdebug.core.values import GATHERED_ROUNDING, Floats, Params, same
 from mcmcdebug.loops.cutting.driver import Driver, Segment, Start
 from mcmcdebug.loops.finding.free_run import FreeRuns, Pass, reseed
 from mcmcdebug.loops.finding.locating import Located, changing
@@ -304,13 +304,7 @@ class ReplayTest:
 
 
 def _near(a: Any, b: Any) -> bool:
-    x, y = np.ravel(a).astype(float), np.ravel(b).astype(float)
-    if x.shape != y.shape:
-        return False
-    if x.tobytes() == y.tobytes():
-        return True
-    scale = np.abs(y[np.isfinite(y)]).max(initial=0.0)
-    return bool(np.allclose(x, y, rtol=0, atol=GATHERED_ROUNDING * scale, equal_nan=True))
+    return same(np.ravel(b), np.ravel(a), rtol=GATHERED_ROUNDING)
 
 
 def _close(a: Params, b: Params) -> bool:

@@ -250,8 +250,8 @@ def has_diverged(sizes: Sequence[float], usual: float = 1.0) -> bool:
 
 
 def _runs_away(place: Place, tops: Sequence[Snapshot]) -> bool:
-    values = [top.get(place) for top in (tops[0], *tops[1:][-_GROWING:])] if len(tops) > _GROWING else []
-    return has_diverged([float(np.abs(value.array).max(initial=0.0)) if value else 0.0 for value in values])
+    sizes = (float(np.abs(top[place].array).max(initial=0.0)) if place in top else 0.0 for top in reversed(tops))
+    return len(tops) > _GROWING and (last := next(sizes)) > _FAR and has_diverged([last, *sizes][::-1])
 
 
 def _is_finite(one: Pass) -> bool:

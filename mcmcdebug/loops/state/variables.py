@@ -132,6 +132,8 @@ class Variable:
         value = scope.get(self.holders[position][0].place)
         if isinstance(value, float) and isinstance(like, float):
             return value
+        if type(value) is type(like) is np.ndarray and (value.shape, value.dtype) == (like.shape, like.dtype):
+            return value.copy()[()]
         array = numbers(value)
         if array is None:
             return like if value is MISSING else value

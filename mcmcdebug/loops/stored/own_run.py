@@ -14,7 +14,7 @@ import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Moment
-from mcmcdebug.core.values import GATHERED_ROUNDING, Case, Params, flatten, same
+from mcmcdebug.core.values import Case, Params, alike, flatten
 from mcmcdebug.loops.cutting.driver import Driver, Start
 from mcmcdebug.loops.finding import counts
 from mcmcdebug.loops.finding.free_run import has_diverged, reseed
@@ -275,14 +275,5 @@ def _differing(
         value = last.get(place, MISSING) if isinstance(noted, _Length) else noted
         value = value[:noted] if isinstance(noted, _Length) and isinstance(value, list) else value
         first = fresh.get(place)
-        if value is MISSING or first is MISSING or value is first:
-            continue
-        is_flag = isinstance(value, str) or value is None or first is None
-        if (not isinstance(first, str) or value != first) if is_flag else not _is_near(value, first):
+        if value is not MISSING and first is not MISSING and not alike(value, first):
             yield place, value
-
-
-def _is_near(a: Any, b: Any) -> bool:
-    return (not isinstance(a, list) or not isinstance(b, list) or len(a) == len(b)) and same(
-        a, b, rtol=GATHERED_ROUNDING
-    )

@@ -10,8 +10,8 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.stats import spearmanr
 
 from mcmcdebug.core.values import Floats, attributes, flatten
 from mcmcdebug.loops.state.places import Place
@@ -109,9 +109,8 @@ def holding_varies(runs: Callable[[int], OwnRun], param: str) -> bool:
             ranks = np.column_stack([values, np.abs(values - np.median(values))]).argsort(axis=0).argsort(axis=0)
             holds.append(trace.holds / trace.holds.mean())
             features.append(ranks / len(ranks))
-            if any(
-                spearmanr(np.concatenate(holds), each).pvalue < HOLDING_LEVEL for each in np.concatenate(features).T
-            ):
+            tests = (scipy.stats.spearmanr(np.concatenate(holds), each) for each in np.concatenate(features).T)
+            if any(test.pvalue < HOLDING_LEVEL for test in tests):
                 return True
     return False
 

@@ -72,8 +72,7 @@ class GewekeExperiment:
                     chain = user.start(user.refreshed(params, data) if turn and is_part else params, data)
                     if self.memories:
                         chain.grow_old(self.memories[rng.integers(len(self.memories))])
-                    chain.sweep(rng, updates * steps)
-                    states[index] = _same_size(chain.params(), shapes, self.updates, truths[index])
+                    states[index] = _same_size(chain.after(rng, updates * steps), shapes, self.updates, truths[index])
                 except UserCodeError as error:
                     if not (self.memories or excusable(user, error, truths[index], self.size)):
                         raise

@@ -126,10 +126,7 @@ def _unread_at(context: Context, case: Case, candidates: Sequence[Element]) -> l
     def swept(given: Any) -> Floats:
         rng = context.rng("data use")
         try:
-            chain = user.fresh(Case(params, given))
-            for _ in range(SWEEPS):
-                chain.sweep(rng)
-            return flatten(chain.params())
+            return flatten(user.fresh(Case(params, given)).after(rng, user.updates * SWEEPS))
         except UserCodeError:  # we made these data, so it is no fault; but the change mattered
             return np.array([np.nan])
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mcmcdebug.core.errors import RaggedParams, Skip, UsageError, UserCodeError
 from mcmcdebug.core.model import Given, KnownModel, ReadOffModel
-from mcmcdebug.core.values import ROUNDING, Case, Floats, as_array, flatten, quoted, same, with_values
+from mcmcdebug.core.values import ROUNDING, Case, Floats, as_array, flatten, quoted, same
 from mcmcdebug.execution.context import Context, Inference
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.model import vague
@@ -91,6 +91,11 @@ class Variable:
         """The centre and scale of each coordinate, on the scale of `natural`."""
         return centre_and_scale(self.natural(self.draws), least=ROUNDING if self.floor is not None else 0.0)
 
+    def nudged(self, case: Case, index: int, step: float) -> Case:
+        """Move one coordinate by a small `step`: in prior sd, or as a share of its value if that is never negative."""
+        old = flatten(case.params[self.name])[index]
+        return case.changed(self.name, old + step * (self.location[1][index] if self.floor is None else old), index)
+
     def natural(self, values: Floats) -> Floats:
         """Put values on the scale where errors add up: the log scale for a positive variable."""
         return values if self.floor is None else np.log(np.maximum(values, 0) + self.floor)
@@ -132,6 +137,11 @@ class PriorSample(Inference):
         """How many numbers there are in one draw, data included."""
         return max(1, flatten(self.cases[0]).size)
 
+    @cached_property
+    def data_rows(self) -> list[Floats]:
+        """The numbers in each data set."""
+        return [flatten(case.data) for case in self.cases]
+
     @property
     def batch(self) -> int:
         """How many draws to hold in memory at a time."""
@@ -161,8 +171,8 @@ def _turn(user: UserCode, prior: PriorSample, variable: Variable) -> float | Non
 
     def unchanged(case: Case, turns: float) -> bool:
         x = flatten(case.params[variable.name])
-        value = with_values(case.params[variable.name], x + turns * math.tau * np.arange(1, x.size + 1))
-        before, after = (user.log_joint_or_nan(case.params | new, case.data) for new in ({}, {variable.name: value}))
+        turned = case.changed(variable.name, x + turns * math.tau * np.arange(1, x.size + 1))
+        before, after = user.log_joint_or_nan(*case), user.log_joint_or_nan(*turned)
         return abs(after - before) <= ROUNDING * (1 + abs(before))
 
     cases = prior.finite_cases[:TURNED]

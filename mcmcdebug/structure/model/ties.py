@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mcmcdebug.core.values import Case, Floats, flatten, with_values
+from mcmcdebug.core.values import Case, Floats, flatten
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 
@@ -43,24 +43,18 @@ def on_atoms(user: UserCode, prior: PriorSample, variable: Variable) -> bool:
     if variable.discrete or variable.shape is None:
         return False
     indices = np.unique(np.linspace(0, variable.size - 1, COORDINATES).astype(int)).tolist()
-    scales = variable.location[1]
-    cases = prior.finite_cases[:CASES]
-    return sum(_jumps(user, case, variable, index, scales[index]) for case in cases for index in indices) > 1
+    return sum(_jumps(user, case, variable, index) for case in prior.finite_cases[:CASES] for index in indices) > 1
 
 
-def _jumps(user: UserCode, case: Case, variable: Variable, index: int, scale: float) -> bool:
-    template = case.params[variable.name]
-    here, changes = user.log_joint_or_nan(*case), []
-    for sign in (1, -1):
-        x = flatten(template)
-        x[index] += sign * STEP * (x[index] if variable.floor is not None else scale)
-        changes.append(user.log_joint_or_nan(case.params | {variable.name: with_values(template, x)}, case.data) - here)
+def _jumps(user: UserCode, case: Case, variable: Variable, index: int) -> bool:
+    here = user.log_joint_or_nan(*case)
+    changes = [user.log_joint_or_nan(*variable.nudged(case, index, step)) - here for step in (STEP, -STEP)]
     return bool(np.isfinite(changes).all() and (min(changes) > JUMP or max(changes) < -JUMP))
 
 
 def sum_set_by_data(prior: PriorSample, variable: Variable) -> bool:
     """Tell whether the data give some weighted sum of the variable's coordinates, as the margins of a table do."""
-    rows = [flatten(case.data) for case in prior.cases]
+    rows = prior.data_rows
     if variable.shape is None or len({row.size for row in rows}) > 1:
         return False
     ours, theirs = _telling_columns(variable.draws), _telling_columns(np.array(rows))

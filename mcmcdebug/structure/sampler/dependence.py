@@ -102,10 +102,8 @@ class Dependence:
         return seen.reproducible and not seen.error and update.name not in self.context.broken
 
     def _result(self, updates: tuple[Update, ...], case: Case, trial: int) -> Params:
-        rng = self.context.rng("dependence", trial)
-        chain = self.context.user.fresh(case)
-        chain.sweep(rng, updates * max(self.traits[update.name].delay for update in updates))
-        return chain.params()
+        rng, delay = self.context.rng("dependence", trial), max(self.traits[update.name].delay for update in updates)
+        return self.context.user.fresh(case).after(rng, updates * delay)
 
     def _walked(self) -> Iterator[tuple[Case, Params]]:
         return zip(self.prior.finite_cases, self.other_states, strict=False)

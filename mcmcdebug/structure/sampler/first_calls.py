@@ -66,8 +66,6 @@ def _follow_from_data(context: Context, kept: dict[Memo, Any], case: Case) -> bo
 
 def _swept(context: Context, case: Case, seed: int) -> Case | None:
     try:
-        chain = context.user.fresh(case)
-        chain.sweep(context.rng("memos", seed))
-        return Case(chain.params(), case.data)
+        return Case(context.user.fresh(case).after(context.rng("memos", seed)), case.data)
     except UserCodeError:  # the walk will meet that, and report it
         return None

@@ -70,9 +70,7 @@ def _fixes(context: Context, update: Update, seen: UpdateTraits, symmetry: Symme
 def _results(context: Context, update: Update, count: int) -> Iterator[Params]:
     rng = context.rng("identifying", update.name)
     for case in context.once(usual_sample).finite_cases[:count]:
-        chain = context.user.fresh(case)
-        chain.step(update, rng)
-        yield chain.params()
+        yield context.user.fresh(case).after(rng, [update])
 
 
 def _one_sided(symmetry: Symmetry, states: Iterable[Params]) -> bool:

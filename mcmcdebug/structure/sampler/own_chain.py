@@ -12,8 +12,7 @@ import numpy as np
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import Skip, UsageError, UserCodeError
 from mcmcdebug.core.sampler import Sampler
-from mcmcdebug.core.values import Case, Floats, Params, clone, coordinate, flatten, quoted, with_values
-from mcmcdebug.execution.chain import Chain
+from mcmcdebug.core.values import Case, Floats, Params, clone, coordinate, flatten, quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
 
@@ -100,13 +99,9 @@ def _unmoved(user: UserCode, cases: tuple[Case, ...], name: str, counts: Any) ->
         return []
 
     def could_move(case: Case, index: int) -> bool:
-        template, here = case.params[name], user.log_joint_or_nan(*case)
-        x = flatten(template)
-        for value in np.setdiff1d(x, x[index])[:MOST_TRIED]:
-            moved = with_values(template, np.where(np.arange(x.size) == index, value, x))
-            if user.log_joint_or_nan(case.params | {name: moved}, case.data) > here - LIKELY_FALL:
-                return True
-        return False
+        x, here = flatten(case.params[name]), user.log_joint_or_nan(*case)
+        others = (case.changed(name, value, index) for value in np.setdiff1d(x, x[index])[:MOST_TRIED])
+        return any(user.log_joint_or_nan(*other) > here - LIKELY_FALL for other in others)
 
     spaced, still = cases[:: max(1, len(cases) // MOST_TRIED)], np.flatnonzero(counts == 0)[-MOST_TRIED:].tolist()
     free = [index for index in still if np.mean([could_move(case, index) for case in spaced]) > 0.5]
@@ -134,16 +129,7 @@ def in_draws(chains: Sequence[Sequence[Params]]) -> Draws:
 def _long_chain(user: UserCode, rng: np.random.Generator, job: tuple[object, int]) -> list[Params]:
     data, count = job
     chain = user.start(user.init(data, rng), clone(data))
-    return states_of(chain, math.ceil(count * (1 + WARM_UP)), rng)[-count:]
-
-
-def states_of(chain: Chain, sweeps: int, rng: np.random.Generator) -> list[Params]:
-    """Return the state after each of some sweeps."""
-    states = []
-    for _ in range(sweeps):
-        chain.sweep(rng)
-        states.append(chain.params())
-    return states
+    return list(chain.states(rng, math.ceil(count * (1 + WARM_UP))))[-count:]
 
 
 def _start(user: UserCode, data: object, rng: np.random.Generator) -> Params:
@@ -159,10 +145,9 @@ def _states(user: UserCode, start: Case, rng: np.random.Generator) -> Iterator[C
     """Yield the start, and the state after each sweep."""
     yield start
     size = max(1, flatten(start.params).size)
-    chain, best = user.start(start.params, clone(start.data)), -math.inf
-    for _ in range(int(np.clip(MOST_NUMBERS // (CHAINS * size), FEWEST_SWEEPS, SWEEPS))):
-        chain.sweep(rng)
-        case = Case(chain.params(), start.data)
+    sweeps, best = int(np.clip(MOST_NUMBERS // (CHAINS * size), FEWEST_SWEEPS, SWEEPS)), -math.inf
+    for params in user.fresh(start).states(rng, sweeps):
+        case = Case(params, start.data)
         level = user.log_joint_or_nan(*case)
         yield case
         if math.isfinite(level):

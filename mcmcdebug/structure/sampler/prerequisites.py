@@ -111,8 +111,7 @@ def _misses(context: Context, writer: Update, reader: Update, names: Sequence[st
 def _after(history: History, reader: Update, attempt: int, edits: Mapping[str, Any]) -> Params:
     chain = history.play()
     namespace(chain).update(edits)
-    chain.step(reader, history.reseeded(chain, attempt))
-    return chain.params()
+    return chain.after(history.reseeded(chain, attempt), [reader])
 
 
 def _case(context: Context, index: int) -> Case:

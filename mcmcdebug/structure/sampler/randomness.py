@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from mcmcdebug.core import seeds
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import ProgramSteps, Update
@@ -76,9 +74,7 @@ def _carries_its_noise(context: Context, prior: PriorSample) -> bool:
         try:
             chain = history.play()
             chains = chain, history.reloaded(chain)
-            for each in chains:
-                each.sweep(history.reseeded(each))
-            if moved(*(each.params() for each in chains)):
+            if moved(*(each.after(history.reseeded(each)) for each in chains)):
                 return True
         except UserCodeError:  # it is for the checks to tell whether that is a fault
             return False
@@ -123,25 +119,19 @@ def _call(context: Context, update: Update, case: Case, *seed: int) -> _Call:
     rng = context.rng("walk", update.name, *seed)
     chain, streams = context.user.fresh(case), [rng, *context.user.private_streams]
     before = seeds.fingerprint(streams)
-    chain.step(update, rng)
-    return _Call(chain.params(), before, seeds.fingerprint(streams))
+    return _Call(chain.after(rng, [update]), before, seeds.fingerprint(streams))
 
 
 def _reuses_numbers(context: Context, update: Update, prior: PriorSample) -> bool:
     """Tell whether two calls in a row from one state always agree, though a call with other seeds does not."""
-
-    def result(case: Case, rng: np.random.Generator) -> Params:
-        chain = context.user.fresh(case)
-        chain.step(update, rng)
-        return chain.params()
-
-    repeats = 0
+    repeats, fresh = 0, context.user.fresh
     for index, case in enumerate(prior.finite_cases):
         rng = context.rng("walk", update.name, "reuse", index)
-        first = result(case, rng)
-        if moved(first, result(case, rng)):
+        first = fresh(case).after(rng, [update])
+        if moved(first, fresh(case).after(rng, [update])):
             return False
-        repeats += bool(moved(first, result(case, context.rng("walk", update.name, "other", index))))
+        other = context.rng("walk", update.name, "other", index)
+        repeats += bool(moved(first, fresh(case).after(other, [update])))
         if repeats == REPEATS:
             return True
     return False

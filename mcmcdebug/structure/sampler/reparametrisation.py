@@ -59,9 +59,5 @@ def _undoes(context: Context, first: Update, last: Update, bookkeeping: Collecti
 def _round_trips(context: Context, first: Update, last: Update) -> Iterator[tuple[Case, Case, Case]]:
     rng = context.rng("detour", first.name, last.name)
     for case in context.once(usual_sample).finite_cases[:CASES]:
-        chain = context.user.fresh(case)
-        start = chain.params()
-        chain.step(first, rng)
-        there = chain.params()
-        chain.step(last, rng)
-        yield Case(start, case.data), Case(there, case.data), Case(chain.params(), case.data)
+        (_, start, there), (*_, end) = context.user.fresh(case).moves(rng, [first, last])
+        yield Case(start, case.data), Case(there, case.data), Case(end, case.data)

@@ -123,8 +123,7 @@ def _sweeps(
         if seen.error or update.name in broken:
             continue
         try:
-            chain.step(update, rng)
-            after = chain.params()
+            after = chain.after(rng, [update])
             if sweep <= SWEEPS and not same(numbers, chain.data):
                 _note_changed_data(context, update, seen, before, chain.data)
                 numbers = flatten(chain.data)

@@ -1,17 +1,15 @@
 """The samplers of ``jax.random``, for keys of our own. As in JAX, a draw is a function of its key."""
 
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from mcmcdebug.core.boundary import delegate, is_entry, is_users
+from mcmcdebug.core.boundary import delegate, running_lines
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.signatures import accepts
 from mcmcdebug.tape import continuous, discrete
@@ -121,7 +119,7 @@ class KeyedDraws:
     def _reuse(self, key: TapeKey) -> _Use:
         """Note the line of this draw, and then that of the key's first."""
         use = self._uses[key]
-        self.reused += [*_users_stack()[:1], *(Line(call.file, call.line) for call in use.draw.place[:1])]
+        self.reused += [*running_lines()[:1], *(Line(call.file, call.line) for call in use.draw.place[:1])]
         return use
 
     def _standard(self, name: str, key: TapeKey, shape: Shape = (), dtype: Any = None) -> Any:
@@ -190,12 +188,6 @@ class KeyedDraws:
 
     def _draw_permutation(self, key: TapeKey, x: Any) -> Any:
         return self._once(key, self._generator.permutation, delegate(np.asarray, x) if np.ndim(x) else int(x))
-
-
-def _users_stack() -> list[Line]:
-    """Return the user's lines that are running, the innermost first."""
-    frames = takewhile(lambda step: not is_entry(step[0]), traceback.walk_stack(sys._getframe()))
-    return [Line(frame.f_code.co_filename, number) for frame, number in frames if is_users(frame)]
 
 
 def _floats(value: Any) -> Any:

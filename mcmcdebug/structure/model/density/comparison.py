@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, cycle, islice, pairwise, repeat
 
 import numpy as np
-from scipy.linalg import block_diag, orth
+import scipy
 
 from mcmcdebug.core.differences import jacobian
 from mcmcdebug.core.values import Case, Floats, flatten, same, with_values
@@ -211,7 +211,8 @@ def _chart(mover: Mover, prior: PriorSample, pairs: Sequence[Pair]) -> tuple[str
     names, sizes = [*parents, *derived], [variables[name].size for name in parents]
     if sum(sizes) > MOST_DIMENSIONS or len(names) > MOST_VARIABLES or any(variables[n].shape is None for n in names):
         raise Declined("the two differ, but perhaps only in which of the variables they take to be derived")
-    axes = block_diag(*(orth((variables[name].draws - variables[name].draws[0]).T, RANK) for name in parents))
+    changes = (variables[name].draws - variables[name].draws[0] for name in parents)
+    axes = scipy.linalg.block_diag(*(scipy.linalg.orth(each.T, RANK) for each in changes))
     slopes = [[_slopes(mover, case, parents, axes, derived) for case in (pair.before, pair.after)] for pair in pairs]
     gaps = np.array([pair.gap for pair in pairs])
     for chart in (chart for size in range(len(names)) for chart in combinations(names, size + 1)):

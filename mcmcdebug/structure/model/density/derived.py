@@ -69,9 +69,8 @@ def _watched(context: Context, derived: Derived, cases: Sequence[Case]) -> Deriv
         return Case(user.guard.call("simulate", derived.refresh, *case), case.data)
 
     def stepped(case: Case, update: Update, turn: int) -> Case:
-        rng, chain = context.rng("derived", turn), user.fresh(case)
-        chain.step(update, rng)
-        return Case(chain.params(), case.data)
+        rng = context.rng("derived", turn)
+        return Case(user.fresh(case).after(rng, [update]), case.data)
 
     for number, before in enumerate(cases):
         with suppress(UserCodeError):  # the checks report that

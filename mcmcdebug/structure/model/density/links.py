@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, sparse, special
-from scipy.sparse.linalg import splu
+from scipy import special
 
 from mcmcdebug.core.differences import jacobian
 from mcmcdebug.core.values import ROUNDING, Floats
@@ -189,10 +189,10 @@ class Linear(Link):
             # Most of the neighbours come before the draw, but a root of a covariance need not be triangular.
             columns = np.clip(np.arange(size) - 3 * width // 4, 0, size - width)[:, None] + np.arange(width)
             weights = np.linalg.pinv(seen[:, columns].swapaxes(0, 1)) @ tried.T[..., None]
-            inverse = sparse.csr_array((weights.ravel(), columns.ravel(), width * np.arange(size + 1)))
-            return origin, inverse, np.log(np.abs(splu(inverse.tocsc()).U.diagonal())).sum()
+            inverse = scipy.sparse.csr_array((weights.ravel(), columns.ravel(), width * np.arange(size + 1)))
+            return origin, inverse, np.log(np.abs(scipy.sparse.linalg.splu(inverse.tocsc()).U.diagonal())).sum()
         except (np.linalg.LinAlgError, RuntimeError):  # the matrix is singular
-            return origin, sparse.eye_array(size), np.nan
+            return origin, scipy.sparse.eye_array(size), np.nan
 
     def solve(self, measured: Any, values: Floats, wanted: Floats) -> Any:
         origin, inverse, log_volume = measured
@@ -217,7 +217,7 @@ class Smooth(Link):
         def miss(scores: Floats) -> Any:
             return np.nan_to_num(np.arcsinh(at(scores) / self.spread) - np.arcsinh(wanted / self.spread), nan=1e3)
 
-        found = optimize.root(miss, np.zeros(len(wanted)), options={"factor": 1.0, "xtol": 1e-12})
+        found = scipy.optimize.root(miss, np.zeros(len(wanted)), options={"factor": 1.0, "xtol": 1e-12})
         slopes = jacobian(at, found.x, np.full(len(wanted), STEP))
         log_density = -np.linalg.slogdet(slopes).logabsdet - found.x @ found.x / 2
         is_solved = np.abs(found.fun).max() < SOLVED and np.abs(found.x).max() < SURE and np.isfinite(log_density)

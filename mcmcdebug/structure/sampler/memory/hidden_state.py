@@ -1,7 +1,7 @@
 """What a loaded object remembers besides params: caches, counters, tuning state and random estimates."""
 
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import cycle
 
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import usual_sample
@@ -50,7 +50,11 @@ class HiddenState:
         """Whatever depends on the chain's history and steers later moves, as a step size that adapts does."""
         if not self.has_object or self.random:
             return self.tuned
-        return (*self.tuned, *self._caches.forms, *self.context.once(_steering, self.seeded))
+        return (
+            *self.tuned,
+            *self._caches.forms,
+            *self.context.once(_steering, self.seeded, range(CASES), SWEEPS_AFTER),
+        )
 
     @property
     def may_excuse(self) -> bool:
@@ -58,7 +62,8 @@ class HiddenState:
         if self.hidden or not self.has_object or self.random:
             return bool(self.hidden)
         # A setting that `load` takes from the start is not drawn afresh in a run, as it is in each of our tests.
-        return any(not stale.kept_up for stale in self.stale) or self.context.once(_steers_slightly, self.seeded)
+        closer = _steering, self.seeded, range(CASES, CASES + CLOSER_RUNS), CLOSER_SWEEPS
+        return any(not stale.kept_up for stale in self.stale) or bool(self.context.once(*closer))
 
     @property
     def stale(self) -> tuple[Stale, ...]:
@@ -77,23 +82,16 @@ def _random(context: Context) -> tuple[str, ...]:
     return tuple(differing(*(held(History(context, case, (), seed).play()) for seed in (0, 1))))
 
 
-def _steering(context: Context, seeded: bool) -> tuple[str, ...]:
+def _steering(context: Context, seeded: bool, seeds: range, sweeps_after: int) -> tuple[str, ...]:
     """Return the attributes that a run leaves different, if they change what later sweeps do."""
     wandering = context.once(_wandering, seeded)
     if not wandering or not seeded:
         return wandering
-    for seed, case in enumerate(context.once(usual_sample).finite_cases[:CASES]):
+    for seed, case in zip(seeds, cycle(context.once(usual_sample).finite_cases)):
         steps = context.user.updates * (SWEEPS if seed < LONG_RUNS else SHORT_SWEEPS)
-        if History(context, case, steps, seed).matters(wandering, 0, SWEEPS_AFTER):
+        if History(context, case, steps, seed).matters(wandering, 0, sweeps_after):
             return wandering
     return ()
-
-
-def _steers_slightly(context: Context, seeded: bool) -> bool:
-    wandering, steps = context.once(_wandering, seeded), context.user.updates * SHORT_SWEEPS
-    cases = islice(cycle(context.once(usual_sample).finite_cases), CLOSER_RUNS if wandering else 0)
-    histories = (History(context, case, steps, seed) for seed, case in enumerate(cases, CASES))
-    return any(history.matters(wandering, 0, CLOSER_SWEEPS) for history in histories)
 
 
 def _wandering(context: Context, seeded: bool) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Memory, Moment, ProgramSteps, Update
-from mcmcdebug.core.values import GATHERED_ROUNDING, Case, Params, clone, flatten, same
+from mcmcdebug.core.values import Case, Params, alike, clone, flatten, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import usual_sample
 from mcmcdebug.structure.sampler.memory.objects import held, namespace
@@ -170,8 +170,7 @@ def _result(context: Context, updates: Sequence[Update], case: Case, memory: Mem
     with suppress(UserCodeError):  # we made this chain, so it is no fault
         chain = context.user.fresh(case)
         chain.grow_old(memory)
-        chain.sweep(rng, updates)
-        return chain.params()
+        return chain.after(rng, updates)
     return None
 
 
@@ -225,25 +224,17 @@ def _moments(context: Context) -> tuple[Moment, ...]:
     with suppress(UserCodeError):  # a crash is for other checks to find
         start = held(user.fresh(first))
         loads = [held(user.fresh(Case(other.params, first.data))) for other in others]
-        derived = {name for load in loads for name in start if not _is_alike(start[name], load.get(name))}
+        derived = {name for load in loads for name in start if not alike(start[name], load.get(name))}
         chain = user.fresh(first)
         for number in range(AGE):
             if number == FEW_SWEEPS or number >= AGE // 2:
-                own = {name: value for name, value in namespace(chain).items() if name not in derived}
-                memory = {
-                    n: _kept(v) for n, v in own.items() if n not in user.seeding.keys and not _is_alike(v, start.get(n))
-                }
+                own = {n: v for n, v in namespace(chain).items() if n not in derived and n not in user.seeding.keys}
+                memory = {name: _kept(value) for name, value in own.items() if not alike(value, start.get(name))}
                 if not memory and number == FEW_SWEEPS:
                     return ()
                 found += [Moment(number, Case(chain.params(), first.data), memory)] * (number > FEW_SWEEPS)
             chain.sweep(rng)
     return tuple(found)
-
-
-def _is_alike(a: Any, b: Any) -> bool:
-    if isinstance(a, str) or isinstance(b, str):
-        return isinstance(a, str) and isinstance(b, str) and a == b
-    return not (isinstance(a, list) and isinstance(b, list) and len(a) != len(b)) and same(a, b, rtol=GATHERED_ROUNDING)
 
 
 def _kept(value: Any) -> Any:

@@ -57,8 +57,7 @@ class History:
         yield chain.params()
         following = updates.index(self.steps[-1]) + 1
         for update in islice(cycle(updates), following, following + steps):
-            chain.step(update, rng)
-            yield chain.params()
+            yield chain.after(rng, [update])
 
     def matters(self, names: Sequence[str], attempt: int, sweeps: int = SWEEPS_AFTER) -> bool:
         """Tell whether later sweeps, on the same random numbers, end elsewhere once these attributes are refreshed.

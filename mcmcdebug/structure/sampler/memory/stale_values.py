@@ -63,8 +63,7 @@ def first_to_use(context: Context, names: Collection[str]) -> str:
     def result(update: Update, case: Case, memory: Memory, seed: int) -> Params:
         rng, chain = context.rng("another start", seed), user.fresh(case)
         chain.grow_old(memory)
-        chain.step(update, rng)
-        return chain.params()
+        return chain.after(rng, [update])
 
     for update, (seed, (case, other)) in product(user.updates, enumerate(pairwise(cases))):
         with suppress(UserCodeError):  # these data need not allow the other start

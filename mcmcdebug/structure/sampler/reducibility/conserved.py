@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcmcdebug.core.values import Case, Floats, Params, coordinate, flatten, with_values
+from mcmcdebug.core.values import Case, Floats, Params, coordinate, flatten
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
@@ -104,9 +104,7 @@ def _run_while_flat(context: Context, case: Case, scales: Sequence[_Scale], size
     rng, chain = context.rng("conservation"), context.user.fresh(case)
     states = [chain.params()]
     while len(states) <= LONG_RUN:
-        for _ in range(len(states) + 2 * size):
-            chain.sweep(rng)
-            states.append(chain.params())
+        states += chain.states(rng, len(states) + 2 * size)
         if all(_flat_direction(scale.steps(states)) is None for scale in scales):
             break
     return states
@@ -123,10 +121,7 @@ def _flat_direction(steps: Floats) -> Floats | None:
 def _described(context: Context, case: Case, scale: _Scale, terms: Sequence[_Term]) -> Conserved | None:
     """Describe the sum, unless it is ``log_joint`` itself that holds it still."""
     variable, index, _ = terms[0]
-    x = flatten(case.params[variable.name])
-    x[index] += NUDGE * (x[index] if variable.floor is not None else variable.location[1][index])
-    nudged = case.params | {variable.name: with_values(case.params[variable.name], x)}
-    if context.user.model.log_joint is not None and not context.user.in_support(nudged, case.data):
+    if context.user.model.log_joint is not None and not context.user.in_support(*variable.nudged(case, index, NUDGE)):
         return None
     involved = tuple(dict.fromkeys(term.variable.name for term in terms))
     ranks = context.once(independent)

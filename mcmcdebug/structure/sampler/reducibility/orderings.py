@@ -12,9 +12,8 @@ from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
 from mcmcdebug.core.errors import UserCodeError
@@ -72,10 +71,10 @@ class Reach:
         if ordering in self:
             return False
         move, count = self._move(ordering), self.size**2
-        links = coo_array(
+        links = scipy.sparse.coo_array(
             (np.ones(count), (self.orbits.ravel(), self.orbits[np.ix_(move, move)].ravel())), (count,) * 2
         )
-        self.orbits = connected_components(links, directed=False)[1][self.orbits]
+        self.orbits = scipy.sparse.csgraph.connected_components(links, directed=False)[1][self.orbits]
         self.has_odd |= _is_odd(move)
         return True
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcmcdebug.core.values import Case, Floats, Params, coordinate, flatten, with_values
+from mcmcdebug.core.values import Case, Floats, Params, coordinate, flatten
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 from mcmcdebug.structure.sampler.constraints import ignores_data, tied_to_data
@@ -86,10 +86,7 @@ def _suspects(context: Context, cases: Sequence[Case], variables: Sequence[Varia
     for case in cases:
         if not any(mask.any() for mask in still):
             return
-        chain = context.user.fresh(case)
-        for _ in range(SHORT_RUN):
-            chain.sweep(rng)
-            params = chain.params()
+        for params in context.user.fresh(case).states(rng, SHORT_RUN):
             for (variable, feature), mask in zip(pairs, still, strict=True):
                 old, new = (flatten(state[variable.name]) for state in (case.params, params))
                 mask &= old.shape == new.shape and feature.of(old) == feature.of(new)
@@ -105,22 +102,18 @@ def _witnesses(context: Context, prior: PriorSample, suspect: _Suspect) -> Itera
         pairs.sort(key=lambda pair: abs(flatten(pair[0].params[variable.name])[suspect.at]))
     for turn, (case, other) in enumerate(pairs[: 8 * WITNESSES]):
         index = turn % variable.size if feature.whole else suspect.at
-        x = flatten(case.params[variable.name])
-        y = x.copy()
-        y[index] = flatten(other.params[variable.name])[index] if feature.discrete else -x[index]
-        neighbour = case.params | {variable.name: with_values(case.params[variable.name], y)}
+        old = flatten(case.params[variable.name])[index]
+        new = flatten(other.params[variable.name])[index] if feature.discrete else -old
+        neighbour = case.changed(variable.name, new, index).params
         if suspect.value(neighbour) == suspect.value(case.params):
             continue
         if (gain := density(neighbour, case.data) - density(*case)) > -LIKELY:
             name = f"`{coordinate(variable.name, variable.shape or (), index)}`"
             kept = feature.words.format(f"`{variable.name}`" if feature.whole else name)
-            yield case, Unreached(variable.name, kept, f"{name} from {x[index]:.3g} to {y[index]:.3g}", gain)
+            yield case, Unreached(variable.name, kept, f"{name} from {old:.3g} to {new:.3g}", gain)
 
 
 def _changes(context: Context, case: Case, suspect: _Suspect) -> bool:
     chain, rng, start = context.user.fresh(case), context.rng("unreached", "long"), suspect.value(case.params)
-    for update in context.user.updates * (LONG_RUN // WITNESSES):
-        chain.step(update, rng)
-        if suspect.value(chain.params()) != start:
-            return True
-    return False
+    moves = chain.moves(rng, context.user.updates * (LONG_RUN // WITNESSES))
+    return any(suspect.value(after) != start for *_, after in moves)
