@@ -20,7 +20,7 @@ from mcmcdebug.core.signatures import example
 from mcmcdebug.execution.context import Context, Progress
 from mcmcdebug.execution.parallel.resume import resume_folders
 from mcmcdebug.execution.sandbox import box
-from mcmcdebug.loops.state.ragged import flattened
+from mcmcdebug.loops.state.forms import flattened
 from mcmcdebug.pipeline.real_data import real_data
 from mcmcdebug.pipeline.replay import Command, replay, rerun
 from mcmcdebug.pipeline.schedule import Schedule

@@ -13,9 +13,8 @@ from mcmcdebug.core.values import quoted
 from mcmcdebug.pipeline.session import Session
 from mcmcdebug.reference import premises
 from mcmcdebug.reference.answer import Estimate
-from mcmcdebug.reference.comparison import Difference, differences, quantiles
+from mcmcdebug.reference.comparison import Difference, differences, quantiles, would_have_shown
 from mcmcdebug.reference.pairing import Part, as_draws, pair
-from mcmcdebug.reference.power import would_have_shown
 from mcmcdebug.report.report import Report
 
 CHECK = "reference"

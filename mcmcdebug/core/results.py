@@ -1,7 +1,7 @@
 """The records that checks produce and reports show. They hold only plain Python values, so they survive JSON."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Severity = Literal["fault", "warning", "note"]
 Kind = Literal["model", "search", "math", "code"]
@@ -291,3 +291,16 @@ class CheckLog:
 
     records: list[Record] = field(default_factory=list)
     ended: tuple[Status, str] | None = None
+
+
+def disagreement(
+    subject: str, variables: tuple[str, ...], witness: Witness | None, *evidence: str, **details: Any
+) -> tuple[Entry, Comparison]:
+    """Record that a subject failed a comparison. The first of the facts is its entry."""
+    seen = Comparison(subject=subject, variables=variables, agrees=False, witness=witness, evidence=evidence, **details)
+    return Entry(subject, "failed", evidence[0]), seen
+
+
+def with_entry(subject: str, finding: Finding) -> tuple[Finding, Entry]:
+    """Pair a fault or a warning with the entry that it gives its subject."""
+    return finding, Entry(subject, "failed" if finding.severity == "fault" else "warned", finding.message)

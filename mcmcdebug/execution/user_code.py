@@ -34,6 +34,7 @@ class UserCode(Calls):
         super().__init__(model, sampler, guard, calls)
         self.seeding = SelfSeeding()
         self._constants = Constants()
+        self.whole = "fit" if isinstance(sampler, WholeRun) else "sampler"  # the name for the sampler as a whole
 
     def simulate(self, rng: np.random.Generator, size: int | None = None, *, moderate: bool = False) -> Case:
         """Draw from the joint distribution. `size` is passed on as ``data_size``.

@@ -23,10 +23,9 @@ from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, U
 from mcmcdebug.execution.reach import codes_in
 from mcmcdebug.loops import account, steps, whole_run
 from mcmcdebug.loops.cutting import phases
-from mcmcdebug.loops.cutting.carried_state import CannotOpen, Memory, understand
+from mcmcdebug.loops.cutting.carried_state import CannotOpen, Memory, scale_value, understand, with_scale
 from mcmcdebug.loops.cutting.cuts import Cutter, Step
 from mcmcdebug.loops.cutting.driver import Driver, Start
-from mcmcdebug.loops.cutting.proposal_scale import scale_value, with_scale
 from mcmcdebug.loops.cutting.replay_test import ReplayTest
 from mcmcdebug.loops.finding import counts, free_run
 from mcmcdebug.loops.finding.free_run import FreeRuns, reseed
@@ -39,8 +38,8 @@ from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import parse
 from mcmcdebug.loops.state.wanted import Wanted
 from mcmcdebug.loops.stored import log_likelihood, storing
-from mcmcdebug.loops.stored.compiled import as_compiled
 from mcmcdebug.loops.stored.own_run import OwnRun, moments, own_run, to_the_end
+from mcmcdebug.loops.whole_run import as_compiled
 
 # Free runs: at least the first number, and up to the second while some param has yet to move.
 FEWEST_RUNS, MOST_RUNS = 3, 10

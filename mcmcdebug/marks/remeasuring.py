@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import ndtri_exp
 
-from mcmcdebug.audit.measure import calculus, links, paths
+from mcmcdebug.audit.measure import calculus, densities, paths
 from mcmcdebug.audit.measure.draw_roles import MODERATE
 from mcmcdebug.audit.measure.probe import Probe, Trace, Unmeasurable, changed
 from mcmcdebug.audit.measure.proposals import Proposal
@@ -153,7 +153,7 @@ class Drawn(Gauge):
             charts = calculus.charts(trial.probe, [trial.probe.x, trace.y], self.rows, len(self.keys))
             self.rows = next((columns for columns, _ in charts), self.rows)
         super().__init__(probe, attempt.tape.set(self.keys, SIDE * self.direction))
-        self._link: links.Link | None = None
+        self._link: densities.Link | None = None
         self._draws = trace.draws
         self._stretches: dict[bytes, list[float]] = {}
 
@@ -201,7 +201,7 @@ class Drawn(Gauge):
         if not (link and link.holds(drawn(points[0]), first.y[self.rows])):
             if len(changed(first.y, run(points[1]).y)) != 1:
                 return None
-            link = links.fitted([(drawn(t), run(t).y[self.rows]) for t in points])
+            link = densities.fitted([(drawn(t), run(t).y[self.rows]) for t in points])
             self._link = self._link or link
         is_moved = np.arange(len(first.y)) == self.rows[0]
         if link is None:

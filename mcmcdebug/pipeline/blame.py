@@ -1,7 +1,7 @@
 """From which pairs of descriptions disagree, work out which one is wrong. There is one finding for each cause."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import TypeVar
 
@@ -16,25 +16,11 @@ from mcmcdebug.pipeline.witness import admit, strongest
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
-class _Model:
-    """Whether the model is known to be right, and the part of it that the user did not write."""
-
-    is_right: bool
-    lacks: str | None
-
-
-def diagnose(
-    evidence: Evidence, findings: Sequence[Finding], *, model_is_right: bool = False, lacks: str | None = None
-) -> list[Finding]:
-    """Return all the findings: those that the comparisons lead to, and those that the checks made themselves.
-
-    `lacks` is ``simulate`` or ``log_joint``, if the user wrote only the other.
-    """
-    model = _Model(model_is_right, lacks)
+def diagnose(evidence: Evidence, findings: Sequence[Finding]) -> list[Finding]:
+    """Return all the findings: those that the comparisons lead to, and those that the checks made themselves."""
     blamed = {f.culprit for f in admit(findings) if f.severity == "fault" and not registry.get(f.check).judges_reach}
-    derived, suspects = _judge_model(evidence, _suspects(evidence, blamed), model)
-    derived += [_with_caches(f, findings) for f in _blame_sampler(suspects, evidence, model, explained=bool(blamed))]
+    derived, suspects = _judge_model(evidence, _suspects(evidence, blamed))
+    derived += [_with_caches(f, findings) for f in _blame_sampler(suspects, evidence, explained=bool(blamed))]
     derived += [_doubt_update(subject) for subject in evidence.subjects if _only_doubted(subject, blamed)]
     return _merged(admit([*derived, *findings]))
 
@@ -50,12 +36,12 @@ def _only_doubted(subject: Subject, blamed: set[str]) -> bool:
     return bool(subject.doubts) and not subject.disagreements and subject.name not in blamed
 
 
-def _judge_model(evidence: Evidence, suspects: list[Subject], model: _Model) -> tuple[list[Finding], list[Subject]]:
+def _judge_model(evidence: Evidence, suspects: list[Subject]) -> tuple[list[Finding], list[Subject]]:
     """Return what there is to say of the model, and the suspects whose failure that does not explain."""
     if _model_is_wrong(evidence):
         return [_blame_model(evidence)], [subject for subject in suspects if subject.matches_neither]
     findings = [_doubt_model(evidence.model_doubts)] if evidence.model_doubts else []
-    if model.is_right:
+    if evidence.model_is_right:
         return findings, suspects
     if cleared := [subject for subject in suspects if _cleared_by_audit(subject, evidence)]:
         findings.append(_blame_untested_model(cleared))
@@ -77,12 +63,12 @@ def _cleared_by_audit(subject: Subject, evidence: Evidence) -> bool:
     return untested and subject.matches_density is True and subject.name not in ("sampler", "fit")
 
 
-def _blame_sampler(suspects: Sequence[Subject], evidence: Evidence, model: _Model, *, explained: bool) -> list[Finding]:
+def _blame_sampler(suspects: Sequence[Subject], evidence: Evidence, *, explained: bool) -> list[Finding]:
     alone = [subject for subject in suspects if subject.name != "sampler"]
     if alone:
-        return [_blame_update(subject, evidence, model) for subject in alone]
+        return [_blame_update(subject, evidence) for subject in alone]
     updates_pass = not any(subject.disagreements for subject in evidence.subjects if subject.name != "sampler")
-    return [_blame_sweep(sweep, evidence, model) for sweep in suspects if updates_pass and not explained]
+    return [_blame_sweep(sweep, evidence) for sweep in suspects if updates_pass and not explained]
 
 
 def _with_caches(fault: Finding, findings: Sequence[Finding]) -> Finding:
@@ -117,25 +103,24 @@ def _finding(
 
 def _placed(finding: Finding, comparisons: Sequence[Comparison]) -> Finding:
     """Add the lines that a comparison has marked, and the mistake that one has named."""
-    return replace(
-        finding, source=_first(c.source for c in comparisons), mistake=_first(c.mistake for c in comparisons)
-    )
+    source, mistake = _first(c.source for c in comparisons), _first(c.mistake for c in comparisons)
+    return replace(finding, source=source, mistake=mistake)
 
 
-def _blame_update(subject: Subject, evidence: Evidence, model: _Model) -> Finding:
+def _blame_update(subject: Subject, evidence: Evidence) -> Finding:
     name, seen = subject.name, [*subject.disagreements, *subject.leads]
     # The audit comes first, and can tell which of a function's steps is wrong. In a group, even its doubt can.
     placing = subject.leads if subject.facts.partners and subject.leads else seen
     variables = placing[0].variables or subject.facts.variables
-    more = list(_other_suspects(subject, evidence, model))
+    more = list(_other_suspects(subject, evidence))
     if subject.facts.partners:
         more.append(
             f"it was tested with {quoted(subject.facts.partners)}, without which it need not keep the posterior"
         )
-    message = _headline(subject, variables, settled=_is_settled(subject, evidence, model))
-    advice = _first(c.help for c in seen) or _advice(subject, model)
-    finding = replace(_placed(_finding(Code.WRONG_LAW, name, message, advice, seen, *more), seen), variables=variables)
-    finding = replace(finding, settled=_is_settled(subject, evidence, model))
+    message = _headline(subject, variables, settled=_is_settled(subject, evidence))
+    advice = _first(c.help for c in seen) or _advice(subject, evidence)
+    finding = _placed(_finding(Code.WRONG_LAW, name, message, advice, seen, *more), seen)
+    finding = replace(finding, variables=variables, settled=_is_settled(subject, evidence))
     if not subject.facts.deterministic:
         return finding
     return replace(
@@ -148,9 +133,9 @@ def _blame_update(subject: Subject, evidence: Evidence, model: _Model) -> Findin
     )
 
 
-def _is_settled(subject: Subject, evidence: Evidence, model: _Model) -> bool:
+def _is_settled(subject: Subject, evidence: Evidence) -> bool:
     """Tell whether more than a ``log_joint`` that may be wrong speaks against it."""
-    trusted = model.is_right or model.lacks == "log_joint" or evidence.settled_on(subject)
+    trusted = evidence.model_is_right or evidence.lacks == "log_joint" or evidence.settled_on(subject)
     return trusted or subject.matches_simulate is False
 
 
@@ -178,14 +163,14 @@ def _doubt_update(subject: Subject) -> Finding:
     return finding
 
 
-def _other_suspects(subject: Subject, evidence: Evidence, model: _Model) -> Iterator[str]:
+def _other_suspects(subject: Subject, evidence: Evidence) -> Iterator[str]:
     """Say where else the error could be, if a tie was not broken."""
     name = _title(subject)
-    if model.is_right or evidence.settled_on(subject):
+    if evidence.model_is_right or evidence.settled_on(subject):
         return
-    if model.lacks:
-        other = "simulate" if model.lacks == "log_joint" else "log_joint"
-        yield f"the error is in {name} or in `{other}`: a `{model.lacks}` would show which"
+    if evidence.lacks:
+        other = "simulate" if evidence.lacks == "log_joint" else "log_joint"
+        yield f"the error is in {name} or in `{other}`: a `{evidence.lacks}` would show which"
     elif subject.matches_simulate is not False:
         tried = bool(subject.versus_simulate)
         why = "the difference is too small to see by sampling" if tried else "it was not tested against `simulate`"
@@ -194,10 +179,10 @@ def _other_suspects(subject: Subject, evidence: Evidence, model: _Model) -> Iter
         yield "`log_joint` was not compared with `simulate` here, so the error could also be in `simulate`"
 
 
-def _advice(subject: Subject, model: _Model) -> str:
+def _advice(subject: Subject, evidence: Evidence) -> str:
     """Say what to look at, where no check has named the mistake."""
     facts = subject.facts
-    if model.is_right:
+    if evidence.model_is_right:
         return "recheck the acceptance ratio: the proposal's density in each direction, and any Jacobian"
     if facts.ignores and not facts.partners:
         return (
@@ -209,13 +194,13 @@ def _advice(subject: Subject, model: _Model) -> str:
             "look at the density that it targets, and at what it records. To have the fault placed, its steps must be "
             "tested one by one: as an md.Loop that can be opened, or as md.Sampler([updates])"
         )
-    if model.lacks == "log_joint":
+    if evidence.lacks == "log_joint":
         return f"compare its formulas with how `simulate` draws {quoted(facts.variables)} and all that depends on that"
     return f"compare its formulas with the terms of `log_joint` that involve {quoted(facts.variables)}"
 
 
-def _blame_sweep(sweep: Subject, evidence: Evidence, model: _Model) -> Finding:
-    failed, more = sweep.disagreements, list(_other_suspects(sweep, evidence, model))
+def _blame_sweep(sweep: Subject, evidence: Evidence) -> Finding:
+    failed, more = sweep.disagreements, list(_other_suspects(sweep, evidence))
     updates = (subject for subject in evidence.subjects if subject is not sweep and subject.facts.variables)
     if untested := quoted(u.name for u in updates if not (u.matches_density or u.matches_simulate)):
         message = f"the sampler does not sample the posterior of {quoted(failed[0].variables)}"

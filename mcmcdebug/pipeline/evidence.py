@@ -70,12 +70,15 @@ class Subject:
 class Evidence:
     """The comparisons of ``log_joint`` with ``simulate``, which are about the `model`, and the rest by subject.
 
-    `untestable` are the variables on which a check tried to compare those two, and could not.
+    `untestable` are the variables on which a check tried to compare those two, and could not. `lacks` is
+    ``simulate`` or ``log_joint``, if the user wrote only the other.
     """
 
     model: Sequence[Comparison]
     subjects: Sequence[Subject]
     untestable: frozenset[str] = frozenset()
+    model_is_right: bool = False
+    lacks: str | None = None
 
     @classmethod
     def sort(

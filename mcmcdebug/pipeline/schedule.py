@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 from mcmcdebug.checks import registry
@@ -14,7 +15,7 @@ from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import failure
-from mcmcdebug.pipeline import parts
+from mcmcdebug.pipeline import stand_ins
 from mcmcdebug.pipeline.blame import diagnose
 from mcmcdebug.pipeline.evidence import Evidence, Request
 from mcmcdebug.pipeline.session import Session
@@ -33,7 +34,7 @@ class Schedule:
         self.session, self.context, self.advisory = session, context, advisory or context
         self.checks: dict[str, Check] = {}
         for name, log in session.logs.items():
-            if reason := parts.why_skipped(registry.get(name), context):
+            if reason := stand_ins.why_skipped(registry.get(name), context):
                 log.ended = "skipped", reason
             else:
                 self.checks[name] = registry.get(name)
@@ -58,7 +59,7 @@ class Schedule:
         sampled = any(c.compares is Sides.SAMPLER_AND_SIMULATE and c.suits(self.context) for c in tests)
         if sampled and all(entry.status == "skipped" for entry in self._entries(tests)):
             return "no update could be tested"
-        return parts.why_no_pass(self.context)
+        return stand_ins.why_no_pass(self.context)
 
     def _run_all(self) -> None:
         self._announce_faults()  # those that were met as a loop was opened
@@ -194,8 +195,9 @@ class Schedule:
         return [comparison for comparison in self.context.records(Comparison) if comparison.agrees is False]
 
     def _diagnosis(self) -> list[Finding]:
-        model, findings = self.context.user.model, self.context.records(Finding)
-        return diagnose(self._evidence(), findings, model_is_right=isinstance(model, KnownModel), lacks=model.lacks)
+        model = self.context.user.model
+        evidence = replace(self._evidence(), model_is_right=isinstance(model, KnownModel), lacks=model.lacks)
+        return diagnose(evidence, self.context.records(Finding))
 
     def _evidence(self) -> Evidence:
         of_the_model = (check for check in self.checks.values() if check.compares is Sides.DENSITY_AND_SIMULATE)

@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import mcmcdebug as md
 from mcmcdebug.adapters.stan import build
-from mcmcdebug.adapters.stan.free import FORMS, has_form
+from mcmcdebug.adapters.stan.density import FORMS, has_form
 from mcmcdebug.adapters.stan.program import StanProgram
 from mcmcdebug.cli.main import main
 from mcmcdebug.core.errors import ProgramError

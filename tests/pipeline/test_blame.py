@@ -34,7 +34,7 @@ def density(agrees, *, certain=True, exact=False):
 
 
 def findings(comparisons, *, untestable=(), found=(), lacks=None, **facts):
-    return diagnose(Evidence.sort(comparisons, facts or {"step": FACTS}, untestable), found, lacks=lacks)
+    return diagnose(replace(Evidence.sort(comparisons, facts or {"step": FACTS}, untestable), lacks=lacks), found)
 
 
 def blamed(comparisons, **options):

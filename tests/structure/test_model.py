@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
-from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import usual_sample
 from mcmcdebug.structure.model.symmetry import find_symmetries
+from mcmcdebug.structure.model.ties import independent
 from mcmcdebug.structure.sampler.constraints import freedom, patterns, tied_to_data
 from tests.specimens import specimen
 from tests.specimens.stored_forms import STORED_FORMS

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.chains.readers import counters, reading
+from mcmcdebug.chains.readers import reading
 from mcmcdebug.chains.readers.reading import Block, Notes
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError
@@ -42,6 +42,8 @@ _ELEMENT = re.compile(r"(.+?)(?:((?:\.\d+)+)|\[([\d, ]+)\])")
 
 OF_THE_SAMPLER, COUNTER, LOG_DENSITY = "the sampler's own records", "a count of the rows", "the log density"
 CHAIN = "the chain that each row is from"
+# No parameter goes up by one and the same whole step this many times running.
+FEWEST_COUNTED = 10
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def split_chains(file: Path, columns: Columns, wishes: Wishes, notes: Notes) -> 
         raise UsageError(f"{file}: arrays must all have shape (chain, draw, ...) or all (draw, ...), not {shapes}")
     columns = dict(columns)
     chains = _rows_by_chain(file, columns, wishes, notes)
-    whole = [name for name, column in columns.items() if name not in wishes.variables and counters.is_whole(column)]
+    whole = [name for name, column in columns.items() if name not in wishes.variables and is_whole(column)]
     if len(chains) == 1 and (stacked := _stacked(file, columns, whole, notes)):
         chains, numbers = stacked, np.repeat(range(len(stacked)), list(map(len, stacked)))
         for name in [name for name in whole if any(np.array_equal(columns[name], numbers + n) for n in (0, 1))]:
@@ -113,8 +115,8 @@ def split_chains(file: Path, columns: Columns, wishes: Wishes, notes: Notes) -> 
     for name in sorted(whole, key=lambda name: _plain(name) not in _ITERATION):
         if _plain(name) in _ITERATION:
             chains = [_in_order(file, name, columns[name], rows) for rows in chains]
-        counts = counters.rises if _plain(name) in _ITERATION | _PERHAPS_ITERATION else counters.counts
-        if _plain(name) in _ROW_NAMES or all(counts(columns[name][rows]) for rows in chains):
+        is_counter = rises if _plain(name) in _ITERATION | _PERHAPS_ITERATION else counts
+        if _plain(name) in _ROW_NAMES or all(is_counter(columns[name][rows]) for rows in chains):
             del columns[name]
             notes.roles[name] = COUNTER
     notes.roles.pop(ROW_NAMES, None)
@@ -166,9 +168,9 @@ def _stacked(file: Path, columns: Columns, whole: list[str], notes: Notes) -> li
     """Return the rows of each chain if a count starts again for each, as after ``pd.concat(chains)``; or else none."""
     for name in whole:
         column, is_index = columns[name], _plain(name) in _ROW_NAMES
-        chains = counters.stretches(column)
+        chains = stretches(column)
         # A run that was resumed goes back only part of the way. Iterations and values alone may be a list of variables.
-        afresh = all(column[rows[0]] == column[0] and counters.counts(column[rows]) for rows in chains)
+        afresh = all(column[rows[0]] == column[0] and counts(column[rows]) for rows in chains)
         if chains and (is_index or (afresh and (len(columns) > 2 or _plain(name) not in _ITERATION))):
             notes.sentences.append(f"{file}: the count of rows starts again, so they were read as {len(chains)} chains")
             return chains
@@ -183,7 +185,7 @@ def _stacked(file: Path, columns: Columns, whole: list[str], notes: Notes) -> li
 
 def _in_order(file: Path, name: str, iterations: NDArray[Any], rows: Rows) -> Rows:
     rows = rows[np.argsort(iterations[rows], kind="stable")]
-    if not counters.rises(iterations[rows]):
+    if not rises(iterations[rows]):
         raise UsageError(
             f"{file}: `{name}` has the same value twice in one chain; give each draw one row, "
             "and each chain its own file or its own value in a column named `chain`"
@@ -222,3 +224,30 @@ def _choice(wanted: str, names: list[str]) -> str:
 
 def _plain(name: str) -> str:
     return name.strip("._").lower().replace(" ", "_")
+
+
+def is_whole(column: NDArray[Any]) -> bool:
+    """Tell whether a column holds one whole number in each row."""
+    return (
+        column.ndim == 1
+        and column.dtype.kind in "iuf"
+        and bool(np.all(np.isfinite(column) & (column == column.round())))
+    )
+
+
+def rises(count: NDArray[Any]) -> bool:
+    """Tell whether each number is greater than the last."""
+    return bool((count[1:] > count[:-1]).all())
+
+
+def counts(column: NDArray[Any]) -> bool:
+    """Tell whether whole numbers go up in even steps. The first and last may differ, as where a log begins at 1."""
+    return len(column) >= FEWEST_COUNTED and rises(column) and len(np.unique(np.diff(column[1:-1]))) == 1
+
+
+def stretches(column: NDArray[Any]) -> list[NDArray[np.intp]]:
+    """Return the rows of each stretch in which whole numbers rise, if there are a few long ones; or else none."""
+    starts = np.flatnonzero(column[1:] <= column[:-1]) + 1
+    if not 0 < len(starts) < len(column) / max(FEWEST_COUNTED, len(starts)):
+        return []
+    return np.split(np.arange(len(column)), starts)

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,22 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infi
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 # numpy.savetxt and many programs leave a name such as `L[1,1]` unquoted. Its separators are hidden for a moment.
 _INDICES, _SHIELD = re.compile(r"(?<=\w)\[[\d, ]+\]"), "\ue000"
+# From the CmdStan guide, "Stan CSV file format".
+_METHOD = re.compile(r"^\W*method\s*=\s*(\w+)", re.MULTILINE | re.IGNORECASE)
+_NOT_MCMC = {
+    "variational": "ADVI",
+    "pathfinder": "Pathfinder",
+    "laplace": "Laplace approximation",
+    "optimize": "optimiser",
+}
+# A table may have lost its comments. Its columns still tell.
+_COLUMNS = {
+    "path__": _NOT_MCMC["pathfinder"],
+    "lp_approx__": _NOT_MCMC["pathfinder"],
+    "log_g__": "ADVI or Laplace approximation",
+    "log_q__": _NOT_MCMC["laplace"],
+    "converged__": _NOT_MCMC["optimize"],
+}
 
 
 @dataclass(frozen=True)
@@ -132,3 +149,16 @@ def _names_in_comment(comment: str, separator: str, row: list[str]) -> list[str]
             unused = iter(names)
             return [cell and next(unused) for cell in row]
     return []
+
+
+def is_stans(file: Path, comments: str, names: Collection[str]) -> bool:
+    """Tell whether a table is as Stan wrote it, with no column added. Refuse one of Stan's that is no Markov chain."""
+    method = _METHOD.search(comments)
+    headed, named = "stan_version" in comments.lower(), "lp__" in map(str.lower, names)
+    by_method = _NOT_MCMC.get(method[1].lower()) if method and (headed or named) else None
+    if maker := by_method or next((maker for column, maker in _COLUMNS.items() if column in names), None):
+        raise UsageError(
+            f"{file} is the output of Stan's {maker}. Its rows are not a Markov chain, so their trace and R-hat "
+            "would mean nothing; give the output of the method `sample`"
+        )
+    return named and (headed or method is not None)

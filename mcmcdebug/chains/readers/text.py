@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mcmcdebug.chains.readers import counters, stan
-from mcmcdebug.chains.readers.columns import ROW_NAMES, Wishes
+from mcmcdebug.chains.readers.columns import ROW_NAMES, Wishes, is_whole
 from mcmcdebug.chains.readers.decoding import text_lines
-from mcmcdebug.chains.readers.dialect import Dialect, Line, cells, is_number, sniff
+from mcmcdebug.chains.readers.dialect import Dialect, Line, cells, is_number, is_stans, sniff
 from mcmcdebug.chains.readers.reading import Columns, Notes
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.values import quoted
@@ -64,7 +63,7 @@ def read_table(file: Path, wishes: Wishes, notes: Notes) -> TextTable:
     lines = content_lines(file, comments)
     try:
         dialect, rows = _opening(file, lines, comments)
-        by_stan = stan.wrote(file, "".join(text for _, text in comments), dialect.names)
+        by_stan = is_stans(file, "".join(text for _, text in comments), dialect.names)
         wishes = wishes.beside(dialect.names, by_stan=by_stan)
         columns, numbers = _columns(file, _blocks(file, rows, dialect, notes), dialect, wishes, notes)
     except (csv.Error, pd.errors.ParserError) as error:
@@ -181,7 +180,7 @@ def _parse(file: Path, block: list[Line], dialect: Dialect, wishes: Wishes) -> p
 def _kept_names(frame: pd.DataFrame, dialect: Dialect) -> dict[int, str]:
     """The first column has no name when it holds row names, and the last when lines end with a separator."""
     kept = [index for index, name in enumerate(dialect.names) if name or (index and any(frame[index] != ""))]
-    numbered = {0: ROW_NAMES} if counters.is_whole(frame[0].to_numpy()) else {}
+    numbered = {0: ROW_NAMES} if is_whole(frame[0].to_numpy()) else {}
     return numbered | {index: dialect.names[index] or f"column {index + 1}" for index in kept}
 
 

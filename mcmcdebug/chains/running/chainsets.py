@@ -1,20 +1,23 @@
-"""Run the chains once, for all the advice. Call `simulated` and `real` through ``context.once``."""
+"""Start the chains and run them once, for all the advice. Call `simulated` and `real` through ``context.once``."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
 from mcmcdebug.chains import levels
-from mcmcdebug.chains.prior import prior_summary, symmetries
-from mcmcdebug.chains.running import starts
-from mcmcdebug.chains.running.runs import Job, Run, run_chain, run_fit
-from mcmcdebug.chains.running.watch import Watch
+from mcmcdebug.chains.prior import prior_summary, symmetries, tied
+from mcmcdebug.chains.running.runs import Job, Run, Watch, run_chain, run_fit
 from mcmcdebug.core.errors import Skip, UserCodeError
-from mcmcdebug.core.sampler import WholeRun
-from mcmcdebug.core.values import Floats, Params
+from mcmcdebug.core.sampler import Sampler, WholeRun
+from mcmcdebug.core.values import Floats, Params, flatten, leaves
 from mcmcdebug.execution.context import Context
+from mcmcdebug.execution.user_code import UserCode
+from mcmcdebug.structure.sampler.groups import require_structure
 
 # One data set can be freakish. A symptom that must show on two of four is seldom chance.
 DATA_SETS = 4
@@ -24,6 +27,8 @@ STARTS, REAL_STARTS = 2, 4
 SWEEPS, FEWEST_SWEEPS = 240, 60
 # A chain that lags is run as long again, up to this many times, before anything is held against it.
 EXTENSIONS = 4
+# Draws from the prior that are tried in search of one that the data allow.
+TRIES = 40
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,6 @@ class ChainSet:
         return [f"chain {number} {origins[run.origin]}" for number, run in enumerate(self.runs, 1)]
 
 
-def culprit(context: Context) -> str:
-    """Return the name for the sampler as a whole."""
-    return "fit" if isinstance(context.user.sampler, WholeRun) else "sampler"
-
-
 def sweeps(context: Context) -> int:
     """Return the length of a chain. Under half the usual length, healthy chains would look slow."""
     return context.once(prior_summary).count(max(context.settings.scaled(SWEEPS), SWEEPS // 2), FEWEST_SWEEPS)
@@ -89,9 +89,9 @@ def simulated(context: Context) -> tuple[ChainSet, ...]:
     """Run chains from init and from the truth on a few simulated data sets."""
     context.require_unbroken()
     user, known, length = context.user, context.once(prior_summary), sweeps(context)
-    still, whole = starts.still(context), isinstance(user.sampler, WholeRun)
+    still, whole = left_still(context), isinstance(user.sampler, WholeRun)
     fits = min(context.settings.fits or DATA_SETS * STARTS, DATA_SETS * STARTS)
-    elsewhere = not whole and starts.possible(context)
+    elsewhere = not whole and possible(context)
     rng, chain_sets, jobs = context.rng("advice", "starts"), [], []
     for index, (truth, data) in enumerate(known.cases[: known.count(DATA_SETS, 2)][: fits if whole else None]):
         watch = Watch(truth, still, context.once(symmetries), known)
@@ -101,8 +101,8 @@ def simulated(context: Context) -> tuple[ChainSet, ...]:
         if whole:
             jobs.append([job] * max(fits // DATA_SETS, 1))
             continue
-        firsts = [starts.start(user, rng, data, truth, watch.held) if elsewhere else None for _ in range(STARTS)]
-        ours = not starts.has_init(user)
+        firsts = [start(user, rng, data, truth, watch.held) if elsewhere else None for _ in range(STARTS)]
+        ours = not has_init(user)
         jobs.append([*(replace(job, origin="init", start=s, ours=ours) if s else job for s in firsts), job])
     return _settled(context, _ran(context, chain_sets, jobs, "simulated"), "simulated")
 
@@ -128,17 +128,17 @@ def _real_fits(context: Context, rng: np.random.Generator) -> list[Job]:
     except UserCodeError as error:
         raise Skip(f"{error} on the data given") from error
     modelled = {name: anchor[name] for name in known.cases[0].params}
-    watch = Watch(modelled, starts.still(context), context.once(symmetries), known)
+    watch = Watch(modelled, left_still(context), context.once(symmetries), known)
     return [Job("fit", anchor, data, watch, length, length, ours=True)] * min(context.settings.fits or 2, 2)
 
 
 def _real_chains(context: Context, rng: np.random.Generator) -> list[Job]:
     user, known, length, data = context.user, context.once(prior_summary), sweeps(context), context.settings.data
-    if not starts.possible(context):
+    if not possible(context):
         raise Skip("a draw from the prior would break a constraint that the data set; give the sampler an init")
-    still = starts.still(context)
+    still = left_still(context)
     try:
-        firsts = [s for _ in range(REAL_STARTS) if (s := starts.start(user, rng, data, None, {}))]
+        firsts = [s for _ in range(REAL_STARTS) if (s := start(user, rng, data, None, {}))]
     except UserCodeError as error:
         raise Skip(f"{error} on the data given") from error
     if not firsts:
@@ -169,7 +169,7 @@ def longer(context: Context, chain_set: ChainSet, length: int) -> ChainSet:
 
 
 def _continuation(context: Context, chain_set: ChainSet, run: Run, length: int, kept: int) -> Job:
-    ours = chain_set.truth is None or (run.origin == "init" and not starts.has_init(context.user))
+    ours = chain_set.truth is None or (run.origin == "init" and not has_init(context.user))
     return Job(run.origin, run.last, chain_set.data, chain_set.watch, length, kept, ours)
 
 
@@ -213,3 +213,62 @@ def _moving(run: Run, margin: float) -> bool:
     y = run.settled
     assert y is not None
     return bool(levels.drift(y)) or levels.below(y[: levels.SUDDEN], y[len(y) // 2 :], margin)
+
+
+def has_init(user: UserCode) -> bool:
+    """Tell whether the user chooses the start. If we do, a crash from it is not their fault."""
+    return isinstance(user.sampler, Sampler) and user.sampler.init is not None
+
+
+def possible(context: Context) -> bool:
+    """Tell whether there is any way to start a chain but at the truth."""
+    return has_init(context.user) or not context.once(tied)
+
+
+def start(user: UserCode, rng: np.random.Generator, data: Any, truth: Params | None, held: Params) -> Params | None:
+    """Return the user's start or else one from the prior, with the variables in `held` put in."""
+    if not has_init(user):
+        return from_prior(user, rng, data, truth, held)
+    # An init may leave out what the sampler never reads.
+    return (truth or user.simulate(rng).params) | user.init(data, rng) | held
+
+
+def from_prior(user: UserCode, rng: np.random.Generator, data: Any, like: Params | None, held: Params) -> Params | None:
+    """Return a draw from the prior that `data` allow, shaped as `like` if one is found."""
+    allowed = None
+    for drawn in _prior_draws(user, rng, data):
+        params = drawn | held
+        if user.model.log_joint is None or math.isfinite(user.log_joint_or_nan(params, data)):
+            if like is None or all(flatten(params.get(n)).size == flatten(v).size for n, v in like.items()):
+                return params
+            allowed = allowed or params
+    return allowed
+
+
+def _prior_draws(user: UserCode, rng: np.random.Generator, data: Any) -> Iterator[Params]:
+    """Yield draws at each size that the data might be said to have, and at the usual one."""
+    sizes = _lengths(data) if user.model.data_size else []
+    for size in islice(cycle([*sizes, None]), TRIES):
+        try:
+            yield user.simulate(rng, size).params
+        except UserCodeError as error:
+            if size is None or error.hung:
+                raise
+
+
+def _lengths(data: Any) -> list[int]:
+    lengths = [len(leaf) for leaf in leaves(data) if leaf.ndim][:3]
+    if isinstance(data, list):
+        lengths.append(len(data))
+    return list(dict.fromkeys(lengths))
+
+
+def left_still(context: Context) -> frozenset[str]:
+    """Return the variables that are fixed, collapsed or never seen to move."""
+    if not isinstance(sampler := context.user.sampler, Sampler):
+        return frozenset()
+    structure = require_structure(context)
+    moved = set().union(*(seen.moves for seen in structure.traits.values()))
+    # If nothing moves, the sampler is frozen rather than collapsed, and the chains should show it.
+    unmoved = structure.prior.variables.keys() - moved if moved else ()
+    return frozenset([*sampler.fixed, *sampler.collapsed, *unmoved])

@@ -9,10 +9,9 @@ import numpy as np
 
 from mcmcdebug.chains import levels
 from mcmcdebug.chains.prior import PriorSummary, prior_summary, symmetries, tied
-from mcmcdebug.chains.running import chainsets, starts
+from mcmcdebug.chains.running import chainsets
 from mcmcdebug.chains.running.chainsets import ChainSet
-from mcmcdebug.chains.running.runs import Job, Run, run_chain
-from mcmcdebug.chains.running.watch import Watch
+from mcmcdebug.chains.running.runs import Job, Run, Watch, run_chain
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Floats, Params, flatten, with_values
 from mcmcdebug.execution.context import Context
@@ -68,7 +67,7 @@ def _attempt(user: UserCode, rng: np.random.Generator, item: tuple[Start, Job]) 
 
 
 def _best_of(count: int, user: UserCode, rng: np.random.Generator, job: Job) -> Params | None:
-    drawn = (starts.from_prior(user, rng, job.data, job.start, job.watch.held) for _ in range(count))
+    drawn = (chainsets.from_prior(user, rng, job.data, job.start, job.watch.held) for _ in range(count))
     return max(filter(None, drawn), key=lambda params: user.log_joint_or_nan(params, job.data), default=None)
 
 
@@ -109,10 +108,10 @@ def _less_data(context: Context) -> Iterator[str]:
 def _stuck_at_size(context: Context, rng: np.random.Generator, size: int) -> bool | None:
     user, length = context.user, chainsets.sweeps(context)
     truth, data = user.simulate(rng, size)
-    watch = Watch(truth, starts.still(context), context.once(symmetries), context.once(prior_summary))
+    watch = Watch(truth, chainsets.left_still(context), context.once(symmetries), context.once(prior_summary))
     job = Job("truth", truth, data, watch, length, length // 3, ours=True)
     best = _attempt(user, rng, (lambda *_: truth, job))
-    ours = _attempt(user, rng, (lambda *_: starts.start(user, rng, data, truth, watch.held), job))
+    ours = _attempt(user, rng, (lambda *_: chainsets.start(user, rng, data, truth, watch.held), job))
     if best is None or ours is None:
         return None
     return levels.below(ours, best, levels.margin(watch.dimension))

@@ -6,6 +6,7 @@ disintegrations in Hamiltonian Monte Carlo").
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ MOST_NAMED = 5
 SUBJECTS = {"divergences": "divergences", "low_bfmi": "E-BFMI", "tree_depth": "tree depth"}
 
 ByChain = dict[int, NDArray[Any]]
+
+_warning = partial(Finding, severity="warning", kind="search", culprit="sampler")
 
 
 class HamiltonianDraws(Draws):
@@ -103,7 +106,7 @@ def _divergences(reading: Reading, flags: ByChain) -> Record:
     count, total, by_chain = _tally(flags, reading.names)
     if not count:
         return Entry("divergences", "passed", f"none in {total:,} transitions")
-    contrasts = _contrasts(reading, flags) if count < total else []
+    contrasts, share = _contrasts(reading, flags) if count < total else [], 100 * count / total
     apart = _standing_out(contrasts)[:MOST_NAMED]
     remedy = "take smaller steps, by raising adapt_delta (Stan) or target_accept (PyMC, NumPyro) to 0.95 or 0.99"
     where, tables = "no one variable sets them apart from the other draws", []
@@ -115,10 +118,10 @@ def _divergences(reading: Reading, flags: ByChain) -> Record:
             f"as mean + scale * z with z standard normal (the non-centred form). Otherwise {remedy}"
         )
     meaning = "a divergence is a trajectory that the integrator lost, so the draws can miss the region where it began"
-    return _finding(
-        "divergences",
-        f"{count:,} of {total:,} transitions diverged ({100 * count / total:.2g}%), so the estimates may be biased",
-        remedy,
+    return _warning(
+        code="divergences",
+        message=f"{count:,} of {total:,} transitions diverged ({share:.2g}%), so the estimates may be biased",
+        help=remedy,
         evidence=(where, by_chain, meaning),
         variables=tuple(dict.fromkeys(contrast.variable for contrast in apart)),
         tables=tuple(tables),
@@ -196,10 +199,10 @@ def _energy(energy: ByChain, names: list[str]) -> Iterator[Record]:
         yield Entry("E-BFMI", "passed", f"at least {fractions[worst]:.2f} in every chain; under {LOW_BFMI} is too low")
         return
     meaning = f"E-BFMI compares the change in energy in a transition with its whole range; under {LOW_BFMI} is too low"
-    yield _finding(
-        "low_bfmi",
-        f"E-BFMI is as low as {fractions[worst]:.2f}, so the sampler may not reach the tails",
-        "reparameterise: give hierarchical effects the non-centred form, and heavy-tailed priors a lighter tail",
+    yield _warning(
+        code="low_bfmi",
+        message=f"E-BFMI is as low as {fractions[worst]:.2f}, so the sampler may not reach the tails",
+        help="reparameterise: give hierarchical effects the non-centred form, and heavy-tailed priors a lighter tail",
         evidence=(*low[:8], meaning),
         plots=(_energy_plot(names[worst], energy[worst].astype(float)),),
     )
@@ -218,22 +221,10 @@ def _depth(flags: ByChain, names: list[str], assumed: str) -> Record:
     count, total, by_chain = _tally(flags, names)
     if not count:
         return Entry("tree depth", "passed", f"no transition reached the limit{assumed}")
-    return _finding(
-        "tree_depth",
-        f"{count:,} of {total:,} transitions reached the maximum tree depth ({100 * count / total:.2g}%)",
-        "raise max_treedepth (max_depth in CmdStan, max_tree_depth in NumPyro), or rescale and decorrelate the "
+    return _warning(
+        code="tree_depth",
+        message=f"{count:,} of {total:,} transitions reached the maximum tree depth ({100 * count / total:.2g}%)",
+        help="raise max_treedepth (max_depth in CmdStan, max_tree_depth in NumPyro), or rescale and decorrelate the "
         "parameters so that longer steps are possible",
         evidence=(by_chain + assumed, "these trajectories were cut short, which slows the chain but does not bias it"),
-    )
-
-
-def _finding(code: str, message: str, remedy: str, **details: Any) -> Finding:
-    return Finding(
-        severity="warning",
-        kind="search",
-        code=code,
-        culprit="sampler",
-        message=message,
-        help=remedy,
-        **details,
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcmcdebug.chains import agreement, causes, diagnosis, levels, plots
 from mcmcdebug.chains.diagnosis import Cause, Quantity
-from mcmcdebug.chains.running import chainsets, divergences, remedies, steps
+from mcmcdebug.chains.running import acceptance, chainsets, divergences, remedies
 from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.chains.running.runs import Run
 from mcmcdebug.checks.check import Check, Explanation
@@ -54,7 +54,7 @@ class Measured(NamedTuple):
 def run(context: Context) -> Iterator[Record]:
     """Measure R-hat and ESS, and follow up a symptom with experiments."""
     yield from divergences.records(context)
-    chain_sets, culprit = chainsets.of_interest(context), chainsets.culprit(context)
+    chain_sets, culprit = chainsets.of_interest(context), context.user.whole
     if stuck := _stuck(chain_sets):
         yield Entry(culprit, "warned", f"{len(stuck)} of the chains stayed in a local maximum")
         yield _local_maximum(context, chain_sets, stuck)
@@ -151,7 +151,7 @@ def _slow(context: Context, chain_set: ChainSet, bad: list[int], doubtful: int, 
     if data_sets > 1:
         facts.append(f"shorter chains also looked slow on {doubtful} of {data_sets} simulated data sets")
     words = Words(code, message, diagnosis.advice(quantities, found), facts, found)
-    return _finding(chainsets.culprit(context), words, chain_set, bad)
+    return _finding(context.user.whole, words, chain_set, bad)
 
 
 def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
@@ -162,12 +162,12 @@ def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
         first = next(column for column in slow if known[0].covers(slow[column]))
         message = f"`{slow[first].name}` could mix faster: {known[0].brief}"
         words = Words("sluggish", message, known[0].help, [_fact(chain_set, first), known[0].fact], known)
-        yield replace(_finding(chainsets.culprit(context), words, chain_set, [first]), severity="note")
+        yield replace(_finding(context.user.whole, words, chain_set, [first]), severity="note")
 
 
 def _causes(context: Context, chain_set: ChainSet, slow: list[Quantity]) -> list[Cause]:
     """Bad steps come first: until they are mended, the draws show little of the posterior's shape."""
-    found = list(steps.find(context, slow))
+    found = list(acceptance.bad_steps(context, slow))
     columns = chain_set.watch.columns
     ranked = [i for i in agreement.suspects(chain_set.table, len(columns)) if columns[i].place is not None]
     quantities = {column: _quantity(chain_set, column) for column in ranked}
@@ -216,7 +216,7 @@ def _local_maximum(context: Context, chain_sets: Sequence[ChainSet], stuck: list
     words = Words("local_maximum", "chains get stuck in a local maximum", remedy, facts, each="start better, or anneal")
     # Labels that follow a stuck mean disagree more sharply than it does, and must not crowd it out.
     columns = _bad_leaders(chain_set) or agreement.suspects(chain_set.table, MEASURED)
-    return _finding(chainsets.culprit(context), words, chain_set, columns)
+    return _finding(context.user.whole, words, chain_set, columns)
 
 
 def _gap(chain_set: ChainSet, chain: Run) -> float:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -19,6 +20,8 @@ from mcmcdebug.structure.model.prior_sample import usual_sample
 
 # An expected range is a rough one, so some simulations may miss it.
 OUTSIDE = 0.25
+
+_warning = partial(Finding, severity="warning", kind="model", culprit="model")
 
 
 def run(context: Context) -> Iterator[Record]:
@@ -64,7 +67,8 @@ def _variables(cases: tuple[Case, ...], sentinels: Collection[str]) -> Iterator[
             symptoms[symptom.message, symptom.help].append((name, is_data, symptom.evidence))
     for (message, remedy), seen in symptoms.items():
         names = tuple(name for name, is_data, _ in seen if not is_data)
-        yield _finding(message, remedy, names, tuple(evidence for *_, evidence in seen)[:4], figures)
+        facts = tuple(evidence for *_, evidence in seen)[:4]
+        yield _warning(message=message, help=remedy, variables=names, evidence=facts, plots=figures)
     if not symptoms:
         yield from figures
 
@@ -90,22 +94,8 @@ def _statistic(name: str, values: Floats, ends: tuple[float, float] | None) -> I
         )
         evidence = (f"{outside:.0%} of {len(values)} simulations fall outside {ends[0]:g} to {ends[1]:g}", text)
         remedy = "change the hyperparameters until simulated data look like the data that you expect"
-        yield _finding(f"the prior puts `{name}` outside its expected range", remedy, (), evidence, (figure,))
-
-
-def _finding(
-    message: str, remedy: str, names: tuple[str, ...], evidence: tuple[str, ...], figures: tuple[Plot, ...]
-) -> Finding:
-    return Finding(
-        severity="warning",
-        kind="model",
-        culprit="model",
-        message=message,
-        help=remedy,
-        variables=names,
-        evidence=evidence,
-        plots=figures,
-    )
+        message = f"the prior puts `{name}` outside its expected range"
+        yield _warning(message=message, help=remedy, evidence=evidence, plots=(figure,))
 
 
 def _arrays(case: Case) -> list[Floats]:

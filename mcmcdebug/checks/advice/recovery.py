@@ -9,7 +9,7 @@ import numpy as np
 
 from mcmcdebug.chains import distances, plots
 from mcmcdebug.chains.prior import PriorSummary, prior_summary, robust_sd
-from mcmcdebug.chains.running import chainsets, starts
+from mcmcdebug.chains.running import chainsets
 from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.chains.running.runs import Run
 from mcmcdebug.checks.check import Check, Explanation
@@ -88,12 +88,12 @@ def run(context: Context) -> Iterator[Record]:
     results = {name: _recovered(chain_sets, name, known) for name in known.cases[0].params}
     lost = {name: r.misses for name, r in results.items() if r and len(r.misses) >= min(2, len(chain_sets))}
     too_sure = {name: r.too_sure for name, r in results.items() if r and r.too_sure and name not in lost}
-    yield from _entries(results, {*lost, *too_sure}, starts.still(context))
+    yield from _entries(results, {*lost, *too_sure}, chainsets.left_still(context))
     figures, projection = _figures(chain_sets, [*lost, *too_sure, *results], known), tuple(_projection(chain_sets[0]))
     if lost:
-        yield _lost(chainsets.culprit(context), lost, (*_taken(figures, lost), *projection))
+        yield _lost(context.user.whole, lost, (*_taken(figures, lost), *projection))
     if too_sure:
-        yield _too_sure(chainsets.culprit(context), too_sure, _taken(figures, too_sure))
+        yield _too_sure(context.user.whole, too_sure, _taken(figures, too_sure))
     yield from figures.values()
     if not lost:
         yield from projection

@@ -24,7 +24,7 @@ def run(context: Context) -> Iterator[Record]:
     """Yield a warning for each shape that the traces have."""
     if context.user.model.log_joint is None:
         raise Skip("the model has no log_joint")
-    chain_sets, culprit = context.once(chainsets.simulated), chainsets.culprit(context)
+    chain_sets, culprit = context.once(chainsets.simulated), context.user.whole
     runs = [chain for chain_set in chain_sets for chain in chain_set.runs]
     if all(chain.levels is None for chain in runs):
         raise Skip("fit does not return every variable that log_joint needs")

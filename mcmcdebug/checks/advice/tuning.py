@@ -9,7 +9,7 @@ import numpy as np
 
 from mcmcdebug.chains import plots
 from mcmcdebug.chains.prior import prior_summary
-from mcmcdebug.chains.running import acceptance, chainsets, moves, scales, starts
+from mcmcdebug.chains.running import acceptance, chainsets, moves, scales
 from mcmcdebug.chains.running.acceptance import WIDE_RATE, Acceptance
 from mcmcdebug.chains.running.moves import Motion, ShortRun
 from mcmcdebug.checks.check import Check, Explanation
@@ -150,7 +150,7 @@ def _room(context: Context, motion: Motion) -> float | None:
 
 def _wandering(context: Context, updates: list[Update]) -> Iterator[Finding]:
     """Find steps that suit the posterior, but not the plateau on which a chain from init is lost."""
-    if context.user.model.log_joint is None or not starts.has_init(context.user):
+    if context.user.model.log_joint is None or not chainsets.has_init(context.user):
         return
     lost = [Case(run.last, t.data) for t in chainsets.of_interest(context) for run in t.runs if t.lags(run)]
     short_runs = [ShortRun(case, context.user.updates, 2 * acceptance.SWEEPS, True) for case in lost]

@@ -10,13 +10,13 @@ import numpy as np
 
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.core.errors import Skip, UserCodeError
-from mcmcdebug.core.results import Comparison, Entry, Finding, Plot, Record, Series, Witness
+from mcmcdebug.core.results import Comparison, Entry, Finding, Plot, Record, Series, Witness, disagreement
 from mcmcdebug.core.values import quoted, same, show
 from mcmcdebug.execution.context import Context, Inference
 from mcmcdebug.execution.forecast import duration
 from mcmcdebug.execution.parallel import resume
 from mcmcdebug.montecarlo import describe, power
-from mcmcdebug.montecarlo.experiments import far_off, fit_premises
+from mcmcdebug.montecarlo.experiments import far_off
 from mcmcdebug.montecarlo.experiments.sbc import COMPARED, RankExperiment, ecdf_gap, simultaneous_band
 from mcmcdebug.montecarlo.replicates import CONFIRM_BUDGET, Arm, Sample
 from mcmcdebug.montecarlo.sequential import Decision, Search, search_with
@@ -65,7 +65,7 @@ def examine(context: Context, subject: str, hint: Mapping[str, float] | None = N
     if decision:
         witness = None
         if decision.result == "confirmed":
-            witness = fit_premises.witness(context, experiment, partial(_arm, prior=prior, fits=fits), alpha)
+            witness = far_off.witness(context, experiment, partial(_arm, prior=prior, fits=fits), alpha)
         yield from _records(decision, experiment, witness)
     if far:
         yield from _far_records(far, variables)
@@ -253,36 +253,19 @@ def _records(decision: Decision, experiment: RankExperiment, witness: Witness | 
     elif decision.result == "suspect":
         yield Entry("fit", "inconclusive", f"{evidence[0]}, which takes more fits to confirm")
     else:
-        yield Entry("fit", "failed", evidence[0])
-        yield Comparison(
-            subject="fit",
-            variables=variables,
-            agrees=False,
-            evidence=(*evidence, f"the error is still there after {DRAWS[-1]:,} draws"),
-            plots=(plot, describe.drift_plot(decision)),
-            hint=describe.hint(decision),
-            witness=witness,
-        )
+        lasts = f"the error is still there after {DRAWS[-1]:,} draws"
+        plots = plot, describe.drift_plot(decision)
+        yield from disagreement("fit", variables, witness, *evidence, lasts, plots=plots, hint=describe.hint(decision))
 
 
 def _far_records(far: far_off.FarOff, variables: tuple[str, ...]) -> Iterator[Record]:
     fact = f"the draws are far from the truth on {far.far:,} of {far.total:,} data sets"
     lasts = f"{far.examined} of those were fitted again with {DRAWS[-1]:,} draws, and {far.lasting} stayed so"
     if far.cause == "wrong":
-        yield Entry("fit", "failed", fact)
-        yield Comparison(
-            subject="fit",
-            variables=variables,
-            agrees=False,
-            evidence=(
-                fact,
-                lasts,
-                "those runs have settled, and at no mode: a small step towards the truth gains much",
-            ),
-            state=show(*far.case),
-            help="run `fit` on the data shown, and look for a branch, a bound or an overflow that only such data reach",
-            witness=Witness("test"),
-        )
+        settled = "those runs have settled, and at no mode: a small step towards the truth gains much"
+        advice = "run `fit` on the data shown, and look for a branch, a bound or an overflow that only such data reach"
+        state = show(*far.case)
+        yield from disagreement("fit", variables, Witness("test"), fact, lasts, settled, state=state, help=advice)
     elif far.cause == "mixing":
         yield Finding(
             severity="warning",

@@ -13,12 +13,12 @@ from mcmcdebug.checks.faults.stale import stale_values
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.differences import is_single
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement
 from mcmcdebug.core.values import GATHERED_ROUNDING, Case, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import OUTSIDE_HELP, failure
-from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import PriorSample, require_model
+from mcmcdebug.structure.model.ties import independent
 from mcmcdebug.structure.sampler.groups import SamplerStructure, UpdateGroup, require_structure
 from mcmcdebug.structure.sampler.memory.late_sweeps import aging
 from mcmcdebug.structure.sampler.traits import UpdateTraits
@@ -247,16 +247,8 @@ def _outside(context: Context, group: UpdateGroup, case: Case) -> Iterator[Recor
         there = error.problem
     density = "the log joint" if context.user.model.lacks == "log_joint" else f"`{context.terms.density}`"
     evidence = f"`{group.name}` moves from inside the support to the state shown, where {density} {there}"
-    yield Entry(group.name, "failed", evidence)
-    yield Comparison(
-        subject=group.name,
-        variables=group.variables,
-        agrees=False,
-        witness=Witness("event"),
-        evidence=(evidence,),
-        state=show(*case),
-        help=OUTSIDE_HELP,
-    )
+    witness = Witness("event")
+    yield from disagreement(group.name, group.variables, witness, evidence, state=show(*case), help=OUTSIDE_HELP)
 
 
 def _traits(name: str, seen: UpdateTraits) -> Iterator[Finding]:

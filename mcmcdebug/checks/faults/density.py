@@ -8,7 +8,7 @@ from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.core.errors import Skip
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.model import ForeignDensity
-from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness, disagreement
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.montecarlo import describe
@@ -111,16 +111,14 @@ def _derived(context: Context, name: str) -> Iterator[Record]:
 def _disagreement(context: Context, name: str, outcome: Outcome) -> Iterator[Record]:
     difference = explain(context.user, name, outcome)
     lines = _foreign_lines(context, name, with_data=difference.involves_data)
-    yield Entry(name, "failed", difference.facts[0])
-    yield Comparison(
-        subject=name,
-        variables=(name,),
-        agrees=False,
-        evidence=difference.facts,
+    yield from disagreement(
+        name,
+        (name,),
+        Witness("law"),
+        *difference.facts,
         tables=(difference.table,),
         source=marked_source(lines),
         simulate_source=marked_source(slot.line for slot in difference.slots if slot.line),
-        witness=Witness("law"),
         mistake=difference.mistake,
         help=difference.help,
     )

@@ -88,11 +88,7 @@ def _on_simulated_data(context: Context) -> Iterator[Record]:
         yield from _fit_disagrees(context, search)
     else:
         text = f"long fits of {search.tested} of the data sets showed no clear disagreement with log_joint"
-        yield Entry(_whole(context), "passed", text)
-
-
-def _whole(context: Context) -> str:
-    return "sampler" if context.user.updates else "fit"
+        yield Entry(context.user.whole, "passed", text)
 
 
 def long_runs(context: Context) -> "LongRuns":
@@ -154,7 +150,7 @@ class LongRuns:
 
 
 def _fit_disagrees(context: Context, search: LongRuns) -> Iterator[Record]:
-    witnesses, whole = search.witnesses, _whole(context)
+    witnesses, whole = search.witnesses, context.user.whole
     worst = max(witnesses or search.confirmed, key=lambda found: abs(found.subject.clearest.t))
     variables, hint = (worst.subject.variable,), _hint(context, worst)
     if len(witnesses) < WITNESSES:
@@ -263,7 +259,7 @@ def _brief_look(context: Context) -> Survey | None:
 
 
 def _on_real_data(context: Context) -> Iterator[Record]:
-    whole, brief = _whole(context), _brief_look(context)
+    whole, brief = context.user.whole, _brief_look(context)
     has_lead = any(each.agrees is None for each in context.records(Comparison))
     found, worst = (brief, None) if brief else own_chains(context, has_lead=has_lead)
     yield from records.entries(found, context.settings.alpha)

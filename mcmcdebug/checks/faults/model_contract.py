@@ -1,21 +1,22 @@
-"""The first half of `contract`: do ``simulate`` and ``log_joint`` run, and return usable values?"""
+"""The first half of `contract`: do ``simulate`` and ``log_joint`` run, return usable values and share a support?"""
 
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from mcmcdebug.checks.faults import support
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.model import Visited
-from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness
+from mcmcdebug.core.marks import Line, marked_source
+from mcmcdebug.core.model import ForeignDensity, Rejection, Visited
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement
 from mcmcdebug.core.values import Case, Params, clone, described, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import InvalidOperations, failure
 from mcmcdebug.execution.user_code import HUGE
-from mcmcdebug.structure.model.prior_sample import PriorSample
+from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 
 # A log joint that is not finite at fewer simulations than this may only have underflowed in a far tail.
 RARE = 0.05
@@ -24,6 +25,14 @@ ROUNDING = 1e-6
 
 warning = partial(Finding, severity="warning", kind="code")
 fault = partial(Finding, severity="fault", kind="code", witness=Witness("event"))
+# The bounds of scales, probabilities and correlations.
+BOUNDS = (0.0, 1.0, -1.0)
+# A bound is called missing at this p-value, which is as nothing beside alpha, however many are tried.
+CHANCE = 1e-12
+# Stan lets a value break a constraint by 1e-8, so one that is nearer to the bound than this shows nothing.
+TOLERANCE = 1e-6
+# A bound that is declared refuses every mirror image, so a few tell.
+FIRST_TRIED = 10
 
 
 def simulate_records(prior: PriorSample) -> Iterator[Record]:
@@ -71,7 +80,7 @@ def log_joint_records(context: Context, prior: PriorSample) -> Iterator[Record]:
         return
     bad, plain = unsound(prior)
     count = f"{len(bad)} of {len(prior.cases)} simulations"
-    if rejected := support.too_narrow(context, prior, bad, plain):
+    if rejected := too_narrow(context, prior, bad, plain):
         yield from rejected
     elif plain:
         yield from _not_finite(context, prior, plain[0], count)
@@ -85,7 +94,7 @@ def log_joint_records(context: Context, prior: PriorSample) -> Iterator[Record]:
         )
     else:
         yield Entry("log_joint", "passed", f"finite at {_where(context, prior)}")
-    yield from support.too_wide(context, prior)
+    yield from too_wide(context, prior)
     yield from _not_rebuilt(context, first)
 
 
@@ -111,18 +120,12 @@ def _not_finite(context: Context, prior: PriorSample, case: Case, count: str) ->
         error.lines = tuple(invalid.lines)
         yield failure(error, "contract")
         return
-    evidence = f"`log_joint` is -inf at {count}"
-    yield Entry("log_joint", "failed", evidence)
-    yield Comparison(
-        subject="log_joint",
-        variables=tuple(prior.variables),
-        agrees=False,
-        witness=Witness("event"),
-        evidence=(evidence,),
-        state=show(*case),
-        help="compare the support that `log_joint` allows with what `simulate` draws; a product of densities "
-        "underflows where a sum of their logs does not",
+    advice = (
+        "compare the support that `log_joint` allows with what `simulate` draws; a product of densities "
+        "underflows where a sum of their logs does not"
     )
+    fact, variables = f"`log_joint` is -inf at {count}", tuple(prior.variables)
+    yield from disagreement("log_joint", variables, Witness("event"), fact, state=show(*case), help=advice)
 
 
 def _not_rebuilt(context: Context, case: Case) -> Iterator[Entry]:
@@ -152,3 +155,61 @@ def on_edge(params: Params, prior: PriorSample) -> bool:
         if not variable.discrete and np.any((x < 1 / HUGE) | (x == 1) | ~(x < HUGE)):
             return True
     return False
+
+
+def too_narrow(context: Context, prior: PriorSample, bad: list[Case], plain: list[Case]) -> list[Record]:
+    """Name the variables for which the model rejects simulations.
+
+    It has no density at the `bad` ones. Underflow cannot explain the `plain` ones, nor any that break a bound.
+    """
+    density = context.user.model.log_joint
+    if not isinstance(density, ForeignDensity):
+        return []
+    certain = set(map(id, plain))
+    groups: dict[Line, list[tuple[Case, Rejection]]] = {}
+    for case in bad:
+        rejection = context.user.call("log_joint", density.rejection, *case, *case)
+        if rejection and (rejection.by_bound or id(case) in certain):
+            groups.setdefault(rejection.line, []).append((case, rejection))
+    records: list[Record] = []
+    for (case, rejection), *others in groups.values():
+        evidence = f"the model rejects {1 + len(others)} of {len(prior.cases)} simulations", rejection.reason
+        advice = "widen the constraint; or, if it is meant, draw only within it in `simulate`"
+        variables = rejection.variables or tuple(prior.variables)
+        mistake = "a bound cuts the prior" if rejection.by_bound else None
+        details = {"source": marked_source([rejection.line]), "mistake": mistake, "help": advice, "state": show(*case)}
+        records += disagreement("log_joint", variables, Witness("event"), *evidence, **details)
+    return records
+
+
+def too_wide(context: Context, prior: PriorSample) -> Iterator[Record]:
+    """Find the variables that ``simulate`` keeps to one side of a bound, while the model has mass on the other."""
+    density = context.user.model.log_joint
+    if not isinstance(density, ForeignDensity):
+        return
+    for variable, bound in product(prior.variables.values(), BOUNDS):
+        below, above = np.any([variable.draws < bound, variable.draws > bound], axis=1).tolist()
+        one_sided = np.flatnonzero(variable.varies & np.not_equal(below, above))
+        if one_sided.size and _chance_of_one_side(context, prior, variable, one_sided[0], bound) < CHANCE:
+            side, keyword = ("above", "upper") if below[one_sided[0]] else ("below", "lower")
+            fact = f"the model lets `{variable.name}` go {side} {bound:g}; none of {len(prior.cases)} simulations does"
+            advice = f"declare it with <{keyword}={bound:g}>, or let `simulate` draw it there"
+            source = marked_source(density.lines_using(variable.name, with_data=False)[-1:])
+            details = {"source": source, "mistake": "missing bound", "help": advice}
+            yield from disagreement("log_joint", (variable.name,), Witness("test"), fact, **details)
+
+
+def _chance_of_one_side(context: Context, prior: PriorSample, variable: Variable, index: int, bound: float) -> float:
+    """Return the chance, under the model, that one coordinate falls on the side of `bound` that it did, every time.
+
+    Given all else and its distance from the bound, each side has odds in proportion to the density there.
+    """
+    user, name, log_chance = context.user, variable.name, 0.0
+    for count, (case, here) in enumerate(zip(prior.cases, prior.log_joints, strict=True)):
+        x = flatten(case.params[name])[index]
+        mirrored = user.log_joint_or_nan(*case.changed(name, 2 * bound - x, index))
+        if math.isfinite(mirrored - here) and abs(x - bound) > TOLERANCE:
+            log_chance -= np.logaddexp(0.0, mirrored - here)
+        if count == FIRST_TRIED and not log_chance:
+            break
+    return math.exp(log_chance)

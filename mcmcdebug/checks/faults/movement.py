@@ -12,12 +12,11 @@ from scipy.special import expit
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.results import Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, with_entry
 from mcmcdebug.core.values import Case, Floats, coordinate, flatten, quoted, show, with_values
 from mcmcdebug.execution.context import Context
-from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import Variable
-from mcmcdebug.structure.model.ties import sum_set_by_data
+from mcmcdebug.structure.model.ties import independent, sum_set_by_data
 from mcmcdebug.structure.sampler.constraints import ignores_data
 from mcmcdebug.structure.sampler.groups import SamplerStructure, require_structure
 from mcmcdebug.structure.sampler.reducibility import orderings
@@ -105,14 +104,9 @@ def _judge(context: Context, structure: SamplerStructure, variable: Variable, co
     elif counts.any() and np.median(counts[counts > 0]) < FELLOWS:
         yield Entry(name, "skipped", f"it moves too seldom to tell whether {len(still):,} coordinates ever do")
     elif stuck := _stuck(context, structure, variable, still):
-        yield from _with_entry(name, _stillness(context, structure, variable, stuck))
+        yield from with_entry(name, _stillness(context, structure, variable, stuck))
     else:
         yield Entry(name, "passed", "what never moves is pinned down by the data or the other variables")
-
-
-def _with_entry(subject: str, finding: Finding) -> Iterator[Record]:
-    yield finding
-    yield Entry(subject, "failed" if finding.severity == "fault" else "warned", finding.message)
 
 
 def _mover(structure: SamplerStructure, variables: Iterable[str]) -> str | None:
@@ -137,7 +131,7 @@ def _lockstep(context: Context, structure: SamplerStructure, moving: list[str]) 
         evidence=(fact,),
         help="look for one random number where each coordinate needs its own, as when `size=` is left out",
     )
-    yield from _with_entry(culprit, finding)
+    yield from with_entry(culprit, finding)
 
 
 def _confined(context: Context, structure: SamplerStructure, moving: list[str]) -> Iterator[Record]:
@@ -159,7 +153,7 @@ def _confined(context: Context, structure: SamplerStructure, moving: list[str]) 
         ),
         help="each move may be valid, but the answer then depends on the start; add a move that can change it",
     )
-    yield from _with_entry(culprit, finding)
+    yield from with_entry(culprit, finding)
 
 
 def _few_orderings(context: Context, structure: SamplerStructure, name: str) -> Iterator[Record]:
@@ -185,7 +179,7 @@ def _few_orderings(context: Context, structure: SamplerStructure, name: str) -> 
         help="see that any two entries can trade places, at least by way of others",
         state=show(*part.start),
     )
-    yield from _with_entry(culprit, finding)
+    yield from with_entry(culprit, finding)
 
 
 def _count_moves(context: Context, structure: SamplerStructure) -> dict[str, Counts]:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from mcmcdebug.core.values import ROUNDING, Floats
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model import data_use, ties
-from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable, require_model, small_samples, usual_sample
+from mcmcdebug.structure.model.ties import independent
 from mcmcdebug.structure.sampler.groups import require_structure
 from mcmcdebug.structure.sampler.identifying import numbered_by_size
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mcmcdebug.core.values import Case, Floats, Params, coordinate, flatten
 from mcmcdebug.execution.context import Context
-from mcmcdebug.structure.model.independence import independent
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
+from mcmcdebug.structure.model.ties import independent
 from mcmcdebug.structure.sampler.constraints import equality, tied_to_data
 from mcmcdebug.structure.sampler.traits import LONG_RUN
 
