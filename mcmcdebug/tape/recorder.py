@@ -49,11 +49,6 @@ class Recorder:
         self._drawn: dict[int, int] = {}
         self.draws: list[Draw] = []
 
-    @property
-    def sites(self) -> int:
-        """How many sites have been seen. They are numbered from zero."""
-        return len(self._sites)
-
     def name_of(self, site: int) -> tuple[Any, ...]:
         """Return what tells a site from the others in any recorder: its law's name, and the calls that lead to it.
 

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
+from mcmcdebug.core.errors import UserCodeError
+from mcmcdebug.execution.guarding.guard import Guard
+from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.loops.finding import counts
 from tests.loops.normal import MODEL, assert_steps_are_the_conditionals, draw_mu, draw_tau, opened
 
@@ -70,3 +73,26 @@ def test_a_count_on_which_the_moves_depend_is_left_alone():
             tau = draw_tau(y, mu, rng)
 
     assert_steps_are_the_conditionals(opened(md.Loop(program), MODEL).sampler)
+
+
+@pytest.mark.parametrize("failing", ["mu", "tau"])
+def test_a_crash_in_a_sweep_that_is_made_in_one_call_is_laid_on_its_step(tally, failing):
+    def checked(name, value):
+        if (name, "fails") in sys.mcmcdebug_tally:
+            raise ZeroDivisionError
+        return value
+
+    def program(y, rng):
+        mu, tau = 0.0, 1.0
+        for _ in range(1000):
+            mu = checked("mu", draw_mu(y, tau, rng))
+            tau = checked("tau", draw_tau(y, mu, rng))
+
+    user, rng = UserCode(MODEL, opened(md.Loop(program)).sampler, Guard(20)), np.random.default_rng(0)
+    chain = user.fresh(user.simulate(rng))
+    chain.sweep(rng)
+    tally.append((failing, "fails"))
+    with pytest.raises(UserCodeError) as caught:
+        chain.sweep(rng)
+    assert (caught.value.culprit, caught.value.raised) == (failing, "ZeroDivisionError")
+    assert user.calls["update"] == (3 if failing == "mu" else 4)

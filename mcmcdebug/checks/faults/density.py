@@ -166,7 +166,7 @@ def _data_use(context: Context, prior: PriorSample) -> Iterator[Record]:
 def _by_sampling(context: Context, subject: str, hint: Mapping[str, float] | None, why: str) -> Iterator[Record]:
     """Apply our own move to simulations. `why` says what kept the comparison from being exact."""
     prior, inexact = require_model(context), f"not compared exactly, as {why}"
-    free = freedom(context, subject)
+    free = context.once(freedom, subject)
     if stale := [name for name in derived_variables(context) if name not in context.user.forms.moved_along]:
         free = Freedom(free.tie or f"{quoted(stale)} may follow from it, which our own move would break")
     try:

@@ -106,11 +106,7 @@ def _constant(totals: Floats, size: float = 0.0) -> bool:
 
 
 def freedom(context: Context, name: str) -> Freedom:
-    """Tell whether a coordinate of a variable can be moved alone. Every check that asks gets the same answer."""
-    return context.once(_freedom, name)
-
-
-def _freedom(context: Context, name: str) -> Freedom:
+    """Tell whether a coordinate of a variable can be moved alone. Use through `Context.once`."""
     prior = require_model(context)
     variable = prior.variables[name]
     if tie := equality(prior, variable) or _outside_tie(context, variable):

@@ -1,13 +1,18 @@
 """The advice checks on small models. Each wrong case lies far past a threshold, and each right one far inside it."""
 
 import re
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from scipy.special import gammaln
 
 import mcmcdebug as md
 from mcmcdebug.chains import distances
+from mcmcdebug.chains.diagnosis import Quantity
+from mcmcdebug.checks.advice import mixing
 from mcmcdebug.checks.registry import ADVICE_CHECKS
 from mcmcdebug.execution.guarding.guard import Guard
 from mcmcdebug.execution.user_code import UserCode
@@ -289,3 +294,15 @@ def test_a_fit_whose_variable_changes_its_size_is_recovered():
     report = md.check(md.Model(simulate), md.WholeRun(fit), only="recovery")
     (recovery,) = report.checks
     assert {entry.subject: entry.status for entry in recovery.entries} == {"points": "passed", "level": "passed"}
+
+
+def test_chains_that_plainly_mix_would_not_have_been_doubted_by_arviz():
+    rng, plain = np.random.default_rng(0), []
+    for rho, offset in product([0, 0.5, 0.8, 0.9, 0.95, 0.99], [0, 0.5, 1, 2] * 8):
+        noise = rng.normal(0, np.sqrt(1 - rho**2), (3, 660))
+        chains = lfilter([1], [1, -rho], noise)[:, -160:] + [[0], [0], [offset]]
+        if mixing._plainly_mixes(SimpleNamespace(table=chains[..., None], truth={})):
+            plain.append(Quantity("x", "x", chains))
+    assert 20 < len(plain) < 100
+    assert max(one.rhat for one in plain) < mixing.DOUBTFUL_RHAT
+    assert min(one.bulk for one in plain) > mixing.DOUBTFUL_ESS

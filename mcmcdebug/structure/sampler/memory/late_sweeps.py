@@ -44,10 +44,8 @@ class Aging:
         Some at which they do; none if they never do.
     recurs
         Whether some late calls are like a first one, which is then no mere burn-in.
-    through
-        The names in a moment's memory that make the difference.
     drifting
-        Those of them that still change with what is drawn, as tuning that never ends or a hidden direction does.
+        The names in their memory that matter and still change with what is drawn, as tuning that never ends does.
     clocks
         Those that count the sweeps, or say which phase it is. They mean the same on any data.
     is_restless
@@ -56,7 +54,6 @@ class Aging:
 
     moments: tuple[Moment, ...] = ()
     recurs: bool = True
-    through: tuple[Any, ...] = ()
     drifting: tuple[Any, ...] = ()
     clocks: tuple[Any, ...] = ()
     is_restless: bool = False
@@ -78,9 +75,8 @@ def aging(context: Context, names: tuple[str, ...]) -> Aging:
     found: list[tuple[Moment, int]] = []
     for moment in reversed(moments):
         if len(found) < MOST_MOMENTS or moment.number in alone:
-            found += [(moment, seed) for seed in _seeds(moment, alone) if _differ(context, updates, moment, {}, seed)][
-                :1
-            ]
+            differing = [seed for seed in _seeds(moment, alone) if _differ(context, updates, moment, {}, seed)]
+            found += [(moment, seed) for seed in differing[:1]]
     if not found:
         _let_repeat(context, names if len(names) == 1 else ())
         return Aging()
@@ -93,7 +89,7 @@ def aging(context: Context, names: tuple[str, ...]) -> Aging:
     kept = (_without_records(moment, through) for moment, _ in found)
     is_restless = any(_is_restless(histories[name]) for name in drifting)
     is_timed = not set(through).isdisjoint(clocks)
-    return Aging(tuple(kept), recurs, through, drifting, clocks if is_timed else (), is_restless)
+    return Aging(tuple(kept), recurs, drifting, clocks if is_timed else (), is_restless)
 
 
 def _is_like_a_first(context: Context, updates: Sequence[Update], moment: Moment) -> bool:
