@@ -4,7 +4,6 @@ Later updates can wipe an error out only by forgetting something, and an accept 
 may err in the opposite way.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
 from mcmcdebug.audit.steps import collapsing
 from mcmcdebug.audit.trial import Trial
 from mcmcdebug.core.sampler import Update
-from mcmcdebug.core.values import Floats, quoted
+from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.sampler.groups import UpdateGroup, require_structure
 
@@ -73,12 +72,8 @@ def _ignored(context: Context, failed: Trial, names: list[str]) -> str | None:
     longer = replace(move, x=np.concatenate([move.x, rest]), y=np.concatenate([move.y, rest]))
     with suppress(Unmeasurable, Unauditable):
         later = np.arange(len(own.x), len(wide.x))
-        others = [other for other in _others(context, wide.group) if other.shape == wide.x.shape]
+        cases = require_structure(context).prior.finite_cases
+        states = (wide.vector(case.params) for case in cases[:: -max(1, len(cases) // OTHERS)])
+        others = [other for other in states if other.shape == wide.x.shape]
         return collapsing.CollapsedStep(wide, longer, later, others).integrated_out()
     return None
-
-
-def _others(context: Context, group: UpdateGroup) -> Iterator[Floats]:
-    cases = require_structure(context).prior.finite_cases
-    for case in cases[:: -max(1, len(cases) // OTHERS)]:
-        yield np.concatenate([np.ravel(case.params[name]) for name in group.variables], dtype=float)

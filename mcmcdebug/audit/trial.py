@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import expit
 
+from mcmcdebug.audit.measure.densities import Drawing
 from mcmcdebug.audit.measure.draw_roles import Roles
-from mcmcdebug.audit.measure.probe import Indices, Probe, Trace
+from mcmcdebug.audit.measure.probe import Probe, Trace
 from mcmcdebug.core.results import Plot, Table
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Draw
@@ -76,15 +77,6 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Block:
-    """A draw of several coordinates at once: `state(t)` is what the scores `t` give, in the coordinates `moved`."""
-
-    moved: Indices
-    size: int
-    state: Callable[[Floats], Floats]
-
-
-@dataclass(frozen=True)
 class Trial:
     """The measurements at one state.
 
@@ -120,7 +112,7 @@ class Trial:
     tape: Tape = field(default_factory=lambda: Tape(0))
     reading: "tuple[Hashable, Rule] | None" = None
     line: Section | None = None
-    block: Block | None = None
+    block: Drawing | None = None
 
     @cached_property
     def error(self) -> float:

@@ -9,8 +9,9 @@ from scipy.special import ndtr, ndtri
 
 from mcmcdebug.audit.explain.tables import equal
 from mcmcdebug.audit.measure import calculus
+from mcmcdebug.audit.measure.densities import Drawing
 from mcmcdebug.audit.measure.probe import Probe
-from mcmcdebug.audit.trial import Block, Section
+from mcmcdebug.audit.trial import Section
 from mcmcdebug.core.values import Floats
 
 # A fit may miss by this share of the range of the log density: the error of the measurement.
@@ -108,7 +109,7 @@ def _edge(line: Section, inside: float, outside: float) -> float:
     return inside
 
 
-def wishart_block(probe: Probe, block: Block) -> tuple[str, Floats, Floats] | None:
+def wishart_block(probe: Probe, block: Drawing) -> tuple[str, Floats, Floats] | None:
     """Name a Wishart law that fits both sides, with its degrees of freedom and scales: the update's, then the other.
 
     Either log density is a multiple of log det X, plus a linear function of X or of its inverse.
@@ -121,14 +122,14 @@ def wishart_block(probe: Probe, block: Block) -> tuple[str, Floats, Floats] | No
         return None
 
     def matrix(t: Floats) -> Floats:
-        return block.state(t)[part].reshape(order, order)
+        return block(t)[part].reshape(order, order)
 
     points = 0.7 * np.random.default_rng(0).normal(size=(block.size + 4, block.size))
     matrices = np.array([matrix(t) for t in points])
     if not np.allclose(matrices, matrices.mT) or np.linalg.eigvalsh(matrices).min() <= 0:
         return None
     log_q = [calculus.log_density(t, calculus.jacobian(lambda s: matrix(s)[upper], t)) for t in points]
-    logs = np.column_stack([log_q, [probe.log_p(block.state(t)) for t in points]])
+    logs = np.column_stack([log_q, [probe.log_p(block(t)) for t in points]])
     for law, sign in (("a Wishart", 1), ("an inverse Wishart", -1)):
         terms = np.linalg.matrix_power(matrices, sign) * (2 - np.eye(order))
         design = np.column_stack([np.linalg.slogdet(matrices)[1], terms[:, *upper], np.ones(len(points))])
@@ -141,12 +142,12 @@ def wishart_block(probe: Probe, block: Block) -> tuple[str, Floats, Floats] | No
     return None
 
 
-def normal_block(probe: Probe, block: Block) -> tuple[Floats, Floats] | None:
+def normal_block(probe: Probe, block: Drawing) -> tuple[Floats, Floats] | None:
     """Return the means and the covariances, the update's and then ``log_joint``'s, if both are normal."""
     if not 1 < block.size == len(block.moved) <= MOST_BLOCK:
         return None
-    axes, centre = np.eye(block.size), block.state(np.zeros(block.size))
-    root = np.column_stack([(block.state(axis) - centre)[block.moved] for axis in axes])
+    axes, centre = np.eye(block.size), block(np.zeros(block.size))
+    root = np.column_stack([(block(axis) - centre)[block.moved] for axis in axes])
 
     def log_p(t: Floats) -> float:
         state = centre.copy()
@@ -158,7 +159,7 @@ def normal_block(probe: Probe, block: Block) -> tuple[Floats, Floats] | None:
     for i, j in combinations(range(block.size), 2):
         precision[i, j] = precision[j, i] = ahead[i] + ahead[j] - level - log_p(axes[i] + axes[j])
     t = np.linspace(-1.3, 0.8, block.size)
-    linear = np.allclose(block.state(t)[block.moved] - centre[block.moved], root @ t, atol=1e-6 * np.abs(root).max())
+    linear = np.allclose(block(t)[block.moved] - centre[block.moved], root @ t, atol=1e-6 * np.abs(root).max())
     quadratic = np.isclose(log_p(t) - level, slope @ t - 0.5 * t @ precision @ t, rtol=1e-4, atol=1e-4)
     if not (linear and quadratic and np.linalg.eigvalsh(precision)[0] > 0):
         return None
@@ -166,11 +167,11 @@ def normal_block(probe: Probe, block: Block) -> tuple[Floats, Floats] | None:
     return means, np.array([root @ root.T, root @ np.linalg.solve(precision, root.T)])
 
 
-def dirichlet_block(probe: Probe, block: Block, alpha: Floats) -> Floats | None:
+def dirichlet_block(probe: Probe, block: Drawing, alpha: Floats) -> Floats | None:
     """Return the parameters that ``log_joint`` implies for a Dirichlet draw, if it implies one."""
     if len(block.moved) != len(alpha):
         return None
-    states = [block.state(t) for t in np.random.default_rng(0).normal(size=(len(alpha) + 3, block.size))]
+    states = [block(t) for t in np.random.default_rng(0).normal(size=(len(alpha) + 3, block.size))]
     design = np.column_stack([np.log([state[block.moved] for state in states]), np.ones(len(states))])
     logs = np.array([probe.log_p(state) for state in states])
     if not (np.isfinite(design).all() and np.isfinite(logs).all()):

@@ -1,21 +1,21 @@
 """Name the mistake, but only where it accounts for the whole discrepancy in every trial."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from mcmcdebug.audit.explain.parameters import MOST_SHOWN, by_parameters
 from mcmcdebug.audit.explain.plots import clearest
 from mcmcdebug.audit.explain.tables import equal, selection, side_by_side, told_apart
+from mcmcdebug.audit.measure.calculus import Map
 from mcmcdebug.audit.measure.probe import changed
 from mcmcdebug.audit.trial import Account, Move, Trial
 from mcmcdebug.core.results import Table
 from mcmcdebug.core.values import Floats, same
 
-Term = Callable[[Floats], Floats]
-LOG: Term = np.log
-LOGIT: Term = lambda x: np.log(x * (1 - x))  # noqa: E731
-TERMS: dict[str, Term] = {
+LOG: Map = np.log
+LOGIT: Map = lambda x: np.log(x * (1 - x))  # noqa: E731
+TERMS: dict[str, Map] = {
     "{}": lambda x: x,
     "{}**2": np.square,
     "log({})": LOG,
@@ -132,7 +132,7 @@ def _worst(trials: Sequence[Trial]) -> float:
     return max(trial.error for trial in trials)
 
 
-def _change(moves: Sequence[Move], term: Term) -> Floats:
+def _change(moves: Sequence[Move], term: Map) -> Floats:
     """Return the change in a term, summed over the coordinates that moved."""
     if any(move.x.shape != move.y.shape for move in moves):
         return np.full(len(moves), np.nan)

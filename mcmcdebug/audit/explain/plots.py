@@ -16,11 +16,6 @@ AXIS = 50
 TAIL = 6.0
 
 
-def states(trials: Sequence[Trial]) -> tuple[Plot, ...]:
-    """Plot the clearest of the failed trials of a discrete step."""
-    return (_states(clearest(trials)),)
-
-
 def clearest(trials: Sequence[Trial]) -> Trial:
     """Choose the failed trial that a finding's table and plots both show."""
     return max(trials, key=lambda trial: (trial.line is not None, min(trial.error, 3.0)))
@@ -118,7 +113,9 @@ def _gains(trials: Sequence[Trial]) -> Plot:
     )
 
 
-def _states(trial: Trial) -> Plot:
+def states(trials: Sequence[Trial]) -> tuple[Plot, ...]:
+    """Plot the clearest of the failed trials of a discrete step."""
+    trial = clearest(trials)
     moves, density = sorted(trial.moves, key=lambda move: move.y.tolist()), trial.probe.terms.density
     chances = np.exp([(move.actual, move.implied) for move in moves])
     chances /= chances.sum(axis=0)
@@ -127,7 +124,7 @@ def _states(trial: Trial) -> Plot:
     shown = np.sort(np.argsort(-np.abs(chances[:, 0] - chances[:, 1]))[:room])
     x, ours = _floats(range(1, len(shown) + 1)), "after one step" if trial.may_stay else "drawn"
     points = "those after one step from them" if trial.may_stay else "the sampler's"
-    return Plot(
+    plot = Plot(
         title=f"The probability of each outcome{selection(len(shown), len(moves))}",
         caption=f"The bars are the exact probabilities that `{density}` implies. The points are {points}, and should "
         "sit on top of the bars.",
@@ -139,6 +136,7 @@ def _states(trial: Trial) -> Plot:
         ),
         x_ticks=tuple(names[index] for index in shown),
     )
+    return (plot,)
 
 
 def _outcomes(trial: Trial, states: Floats) -> tuple[str, list[str]]:

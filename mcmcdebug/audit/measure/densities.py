@@ -1,6 +1,6 @@
 """The density of a direct draw, by the cheapest way that the map from scores to values allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmcdebug.audit.measure import calculus
-from mcmcdebug.audit.measure.calculus import STEP
+from mcmcdebug.audit.measure.calculus import STEP, Map
 from mcmcdebug.audit.measure.probe import NOISE, Indices, Probe, Trace, Unmeasurable, changed
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.continuous import NORMAL
@@ -23,10 +23,9 @@ FLAT = 1e-9
 FAR = 6.0
 
 AUXILIARY = "its draws do not match the coordinates that it moves one for one"
-Curve = Callable[[Floats], Floats]
 
 # Each function, and its slope: as for an inverse gamma, an sd from a variance or a precision, and a lognormal.
-_CURVES: tuple[tuple[Curve, Curve], ...] = (
+_CURVES: tuple[tuple[Map, Map], ...] = (
     (lambda v: v, np.ones_like),
     (lambda v: 1 / v, lambda v: v**-2.0),
     (np.sqrt, lambda v: 0.5 / np.sqrt(v)),
@@ -42,8 +41,8 @@ class Link:
     """Each value is ``shift + scale * curve(draw)``, of the draw that `order` gives it."""
 
     order: np.ndarray | slice
-    curve: Curve = _CURVES[0][0]
-    slope: Curve = np.ones_like
+    curve: Map = _CURVES[0][0]
+    slope: Map = np.ones_like
     shift: Floats | float = 0.0
     scale: Floats | float = 1.0
     margin: Floats | float = 0.0

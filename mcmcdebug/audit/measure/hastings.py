@@ -1,6 +1,5 @@
 """The log ratio of the proposal's densities, back over forth, with any Jacobian."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -93,15 +92,11 @@ def _green(forth: Proposal, back: Proposal) -> float:
 
 
 def _by_state(proposal: Proposal, coordinates: Indices) -> Floats:
-    x = proposal.probe.x
-    scale = np.abs(x[coordinates]) / 100
-    return np.nan_to_num(calculus.jacobian(_shifted(proposal, coordinates, scale), np.zeros(len(coordinates)))) / scale
+    scale = np.abs(proposal.probe.x[coordinates]) / 100
 
-
-def _shifted(proposal: Proposal, coordinates: Indices, scale: Floats) -> Callable[[Floats], Floats]:
-    def result(shift: Floats) -> Floats:
+    def shifted(shift: Floats) -> Floats:
         x = proposal.probe.x.copy()
         x[coordinates] += shift * scale
         return proposal.rerun(x, proposal.tape).y
 
-    return result
+    return np.nan_to_num(calculus.jacobian(shifted, np.zeros(len(coordinates)))) / scale

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -36,6 +36,7 @@ class Proposal:
     tape: Tape
     trace: Trace
     keys: list[Key]
+    _runs: dict[Hashable, Trace] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def t(self) -> Floats:
@@ -69,10 +70,6 @@ class Proposal:
         if change not in self._runs:
             self._runs[change] = self.probe.run(self.probe.x, self.tape.set(*change))
         return self._runs[change]
-
-    @cached_property
-    def _runs(self) -> dict[Hashable, Trace]:
-        return {}
 
     def rerun(self, x: Floats, tape: Tape) -> Trace:
         """Run again. It must draw the same values, and move."""

@@ -16,7 +16,7 @@ from mcmcdebug.audit.explain import mistakes, plots
 from mcmcdebug.audit.measure import calculus, densities, paths
 from mcmcdebug.audit.measure.densities import Drawing
 from mcmcdebug.audit.measure.probe import Unmeasurable, changed
-from mcmcdebug.audit.trial import HARMLESS, IMPOSSIBLE, Account, Attempt, Block, Move, Rule, Section, Trial
+from mcmcdebug.audit.trial import HARMLESS, IMPOSSIBLE, Account, Attempt, Move, Rule, Section, Trial
 from mcmcdebug.core.values import Floats
 
 # Points are wide, to magnify errors, but within the range over which folds are looked for.
@@ -86,7 +86,7 @@ def _within_reach(drawing: Drawing, result: Trial) -> Trial:
     if drawing.size > 1 and not drawing.link and not drawing.is_elementwise:
         return result
     try:
-        ends = np.array([drawing(np.full(drawing.size, side * FARTHEST)) for side in (-1, 1)])[:, drawing.moved]
+        ends = np.array([_at(drawing, side * FARTHEST) for side in (-1, 1)])
     except Unmeasurable:
         return result
     old = probe.x[drawing.moved]
@@ -111,7 +111,7 @@ def _examine(drawing: Drawing, t: Floats, result: Trial) -> Trial:
     calculus.require_smooth(drawing.probe, result.moves[0].x, result.moves[0].y)
     if not result.doubt and not drawing.is_plain_throughout() and not calculus.one_to_one(drawing, t, drawing.moved):
         return replace(result, doubt=calculus.MANY_TO_ONE)
-    result, lines = replace(result, block=Block(drawing.moved, drawing.size, drawing)), []
+    result, lines = replace(result, block=drawing), []
     for axis in _suspects(drawing, result):
         with suppress(Unmeasurable):
             lines.append(_section(drawing, t, axis))

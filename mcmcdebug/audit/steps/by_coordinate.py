@@ -139,11 +139,8 @@ def by_element(attempt: Attempt) -> Iterator[Part]:
     owners = Owners(attempt, lambda position: Elements(position, count, count), tape, trace)
     for index in (pick(range(count), attempt), *attempt.rng.permutation(count)[:3].tolist()):
         end = index + 1 if index + 1 < count else None
-        if end is None and owners.is_cut(index):
-            yield owners.part(Elements(index, count, count), index, None)
-            return
-        if end is not None and (not index or owners.is_cut(index)) and owners.is_cut(end):
-            yield owners.part(Elements(index, end, count), index, end)
+        if (not index or owners.is_cut(index)) and (end is None or owners.is_cut(end)):
+            yield owners.part(Elements(index, index + 1, count), index, end)
             return
 
 

@@ -1,5 +1,6 @@
 """Ties between a variable and the others, or the data, that ``log_joint`` may take for granted."""
 
+from functools import partial
 from itertools import islice
 from typing import Any, Literal
 
@@ -80,7 +81,8 @@ def sum_set_by_data(prior: PriorSample, variable: Variable) -> bool:
     # With more columns than half the draws, a sum that holds in all of them would prove little.
     if not ours.size or not theirs.size or 2 * (ours.shape[1] + theirs.shape[1]) > len(rows):
         return False
-    return _rank(np.hstack([ours, theirs])) < _rank(ours) + _rank(theirs)
+    rank = partial(np.linalg.matrix_rank, rtol=RANK)
+    return bool(rank(np.hstack([ours, theirs])) < rank(ours) + rank(theirs))
 
 
 def _telling_columns(columns: Floats) -> Floats:
@@ -89,11 +91,6 @@ def _telling_columns(columns: Floats) -> Floats:
     changing = finite[:, np.sum(finite != np.median(finite, axis=0), axis=0) >= FEWEST_CHANGES]
     centred = changing - changing.mean(axis=0)
     return np.asarray(centred / np.abs(centred).max(axis=0))
-
-
-def _rank(columns: Floats) -> int:
-    singular = np.linalg.svd(columns, compute_uv=False)
-    return int(np.sum(singular > RANK * singular[0]))
 
 
 def independent(context: Context) -> dict[str, Rank]:

@@ -19,9 +19,9 @@ from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.density import latents, weights
 from mcmcdebug.structure.model.density.density import Hidden, SimulatedDensity, Solution
 from mcmcdebug.structure.model.density.inverting import RECOVERED, SEVERAL, STATES, Search, places, sole_causes
-from mcmcdebug.structure.model.density.links import Indices, Link, Threshold, matches
+from mcmcdebug.structure.model.density.links import Link, Threshold, matches
 from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Moderating, Pilots, run_pilots
-from mcmcdebug.structure.model.density.replay import Declined, Replayer, Slot
+from mcmcdebug.structure.model.density.replay import Declined, Indices, Replayer, Slot
 from mcmcdebug.tape.recorder import Steer
 
 Result = TypeVar("Result")
@@ -190,7 +190,7 @@ def _with_derived(density: SimulatedDensity, search: Search) -> SimulatedDensity
     def is_flat(name: str) -> bool:
         mine = (owners == name) & pilots.continuous
         between = np.where(mine, 0.9 * pilots.outputs + 0.1 * np.roll(pilots.outputs, 1, axis=0), pilots.outputs)
-        solutions = (density.holding(slice(None), pilots.values[run]).solve(between[run]) for run in range(ORDINARY))
+        solutions = (latents.as_in(density, pilots, run).solve(between[run]) for run in range(ORDINARY))
         return any(solution.missed is None for solution in solutions)
 
     curved = [name for name in names if name not in derived and not is_flat(name)]

@@ -11,9 +11,8 @@ from scipy.special import logsumexp
 
 from mcmcdebug.core.values import Case, Floats, Params, clone
 from mcmcdebug.structure.model.density import weights
-from mcmcdebug.structure.model.density.links import Indices, Link, Smooth, matches
-from mcmcdebug.structure.model.density.outputs import Outputs
-from mcmcdebug.structure.model.density.replay import Replayer, Slot, log_densities
+from mcmcdebug.structure.model.density.links import Link, Smooth, matches
+from mcmcdebug.structure.model.density.replay import Indices, Prober, log_densities
 
 # A link that was measured at another state is kept if it gives its outputs to this share of their size.
 STILL_HOLDS = 1e-11
@@ -23,29 +22,6 @@ FARTHEST, HALVINGS = 6, 8
 NEGLIGIBLE, NEAR = 10.0, 6.0
 # The log of the integral has settled once a halving changes it by less than this, with so many nodes on the peak.
 SETTLED, ON_PEAK = 1e-3, 5
-
-
-@dataclass(frozen=True)
-class Prober:
-    """Replays ``simulate`` for the links."""
-
-    replayer: Replayer
-    slots: tuple[Slot, ...]
-    layout: Outputs
-
-    def __call__(self, values: Floats, draws: Indices, others: Any) -> Floats:
-        changed = values.copy()
-        changed[draws] = others
-        found = self.layout(self.replayer.forced(self.slots, changed)[0], cut=True)
-        return np.full(len(self.layout.owners), np.nan) if found is None else found
-
-    def cuts(self, values: Floats, draws: Indices) -> Floats:
-        """Return the scores that each of `draws` is compared with. Rows are filled up with infinity."""
-        found = self.replayer.cuts(self.slots, values)
-        rows = np.full((len(values), max((cuts.shape[1] for _, cuts in found), default=0)), np.inf)
-        for span, cuts in found:
-            rows[span, : cuts.shape[1]] = cuts
-        return rows[draws]
 
 
 class Solution(NamedTuple):

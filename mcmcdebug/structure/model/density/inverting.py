@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 
 from mcmcdebug.core.differences import jacobian
 from mcmcdebug.core.values import Floats
-from mcmcdebug.structure.model.density.density import Prober
 from mcmcdebug.structure.model.density.links import (
     SCALES,
     STEP,
     Affine,
-    Indices,
     Linear,
     Link,
     Lookup,
@@ -25,7 +23,7 @@ from mcmcdebug.structure.model.density.links import (
     Threshold,
 )
 from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Pilots, differs
-from mcmcdebug.structure.model.density.replay import Replayer, Slot
+from mcmcdebug.structure.model.density.replay import Indices, Prober, Replayer, Slot
 
 NONE, SEVERAL = -1, -2
 # The ordinary runs at which a link is tried. What depends on what may differ between them, as in `mu[z]`.
@@ -302,11 +300,9 @@ class Search:
         scored = replace(self, pilots=self.pilots.in_form(slots, "score"))
         scored = scored.knowing(np.setdiff1d(whole, draws))
         if (outputs := scored._telling(scored.slots_of(draws), draws)) is not None:
-            link = Smooth(draws, outputs, None, np.abs(self.pilots.outputs[:ORDINARY, outputs]).min(axis=0))
+            ordinary = self.pilots.outputs[:ORDINARY, outputs]
             signed = (self.pilots.outputs[:, outputs] < 0).any(axis=0)
-            link = replace(
-                link, spread=np.where(signed, self.pilots.outputs[:ORDINARY, outputs].std(axis=0), link.spread)
-            )
+            link = Smooth(draws, outputs, None, np.where(signed, ordinary.std(axis=0), np.abs(ordinary).min(axis=0)))
             if all(scored._recovers(link, run) for run in range(STATES)):
                 yield link
 

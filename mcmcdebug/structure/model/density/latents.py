@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from mcmcdebug.core.values import Case, Floats
 from mcmcdebug.structure.model.density import weights
 from mcmcdebug.structure.model.density.density import Held, SimulatedDensity, Solution
-from mcmcdebug.structure.model.density.links import Indices, matches
+from mcmcdebug.structure.model.density.links import matches
 from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Moderating, Pilots, laid_out
-from mcmcdebug.structure.model.density.replay import Slot
+from mcmcdebug.structure.model.density.replay import Indices, Slot
 from mcmcdebug.tape.tape import Tape, Untaped
 
 # The runs at which held draws are changed, and the other values that they get besides their extremes.
@@ -42,7 +42,7 @@ def effects(density: SimulatedDensity, pilots: Pilots, slot: Slot, draws: Indice
     runs = pilots.values[:, draws]
     ends = [runs.min(axis=0), runs.max(axis=0)] if slot.single or slot.free else runs[-2:]  # they show a rare branch
     for run in np.argsort(-pilots.drawn[:ORDINARY, draws].sum(axis=1), kind="stable")[:STATES]:
-        true = _as_in(density, pilots, run)
+        true = as_in(density, pilots, run)
         here = true.solve(pilots.outputs[run])
         for row in (*runs[run + 1 : run + 1 + OTHERS], *ends):
             yield _effect(here, true.holding(draws, row).solve(pilots.outputs[run]))
@@ -59,7 +59,7 @@ def is_idle(density: SimulatedDensity, pilots: Pilots, slot: Slot, draws: Indice
 def ignores_markers(density: SimulatedDensity, pilots: Pilots, draws: Indices) -> bool:
     """Tell whether some weights are wholly integrated out, so that the values which mark them change nothing."""
     for run in range(0, ORDINARY, OTHERS):
-        true, markers = _as_in(density, pilots, run), weights.markers(len(density.filler) + run, len(draws))
+        true, markers = as_in(density, pilots, run), weights.markers(len(density.filler) + run, len(draws))
         effect = _effect(*(some.solve(pilots.outputs[run]) for some in (true, true.holding(draws, markers))))
         if effect is None or any(part.any() for part in effect):
             return False
@@ -104,7 +104,8 @@ def known_cases(density: SimulatedDensity, count: int, seed: int, moderating: Mo
     return tuple(cases)
 
 
-def _as_in(density: SimulatedDensity, pilots: Pilots, run: int) -> SimulatedDensity:
+def as_in(density: SimulatedDensity, pilots: Pilots, run: int) -> SimulatedDensity:
+    """Return the density with the draws that no link recovers as they were in one pilot run."""
     return density.holding(slice(None), pilots.values[run])
 
 
@@ -139,7 +140,7 @@ def _effects_of_variables(density: SimulatedDensity, pilots: Pilots) -> dict[str
         name: [] for name in pilots.cases[0].params if pilots.varies[owners == name].any()
     }
     for run in np.linspace(0, len(pilots.values) - 1, SWAPS).astype(int):
-        true, outputs = _as_in(density, pilots, run), pilots.outputs[run]
+        true, outputs = as_in(density, pilots, run), pilots.outputs[run]
         here = true.solve(outputs)
         for name, seen in found.items() if here.missed is None else ():
             swapped: Floats = np.where(owners == name, pilots.outputs[run - 1], outputs)

@@ -6,17 +6,15 @@ into `values` the draws that give the `wanted` numbers, and returns what must be
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 from scipy import special
 
 from mcmcdebug.core.differences import jacobian
 from mcmcdebug.core.values import ROUNDING, Floats
-
-Indices = NDArray[np.intp]
+from mcmcdebug.structure.model.density.replay import Indices, Prober
 
 # Scores beyond this have a chance of 1e-15, and halving this often finds an edge to 1e-11.
 FARTHEST, HALVINGS = 8.0, 40
@@ -26,16 +24,6 @@ NO_INTERCEPT = 1e-13
 STEP = 1e-5
 # Scores are found if they give their outputs to this share. Beyond `SURE`, a uniform has too few digits for a slope.
 SOLVED, SURE = 1e-9, 5.0
-
-
-class Probe(Protocol):
-    """Replays ``simulate``."""
-
-    def __call__(self, values: Floats, draws: Indices, others: Any) -> Floats:
-        """Return its numbers when `draws` have other values. They are NaN if it fails."""
-
-    def cuts(self, values: Floats, draws: Indices) -> Floats:
-        """Return the scores that each of `draws` was seen to be compared with, in a row."""
 
 
 class Scale(NamedTuple):
@@ -75,7 +63,7 @@ class Link:
     outputs: Indices
     fixed: Any
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         """Find how the outputs follow from the draws, when all other draws have these values."""
         raise NotImplementedError
 
@@ -104,7 +92,7 @@ class Affine(Link):
     points: Floats
     counts: bool = False
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         return self.line(np.array([probe(values, self.draws, point)[self.outputs] for point in self.points]))
 
     def line(self, seen: Floats) -> Floats:
@@ -134,7 +122,7 @@ class Routed(Affine):
     `points` holds two numbers. Each draw is given a value of its own between them, by which its output is known.
     """
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         return self.routes(np.array([probe(values, self.draws, row)[self.outputs] for row in self.rows]))
 
     @property
@@ -178,7 +166,7 @@ class Linear(Link):
 
     width: int
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         size, width = len(self.draws), self.width
         tried = np.eye(size) if width == size else np.random.default_rng(0).standard_normal((width + 1, size))
         origin = probe(values, self.draws, 0.0)[self.outputs]
@@ -210,7 +198,7 @@ class Smooth(Link):
 
     spread: Floats
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         def at(scores: Floats) -> Floats:
             return probe(values, self.draws, scores)[self.outputs]
 
@@ -238,7 +226,7 @@ class Lookup(Link):
     options: range
     owners: Indices
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         return np.array([probe(values, self.draws, option)[self.outputs] for option in self.options])
 
     def solve(self, measured: Any, values: Floats, wanted: Floats) -> Any:
@@ -264,7 +252,7 @@ class Threshold(Link):
 
     watched: bool = False
 
-    def measure(self, probe: Probe, values: Floats, wanted: Floats) -> Any:
+    def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         return self._read(probe, values) if self.watched else self._searched(probe, values, wanted)
 
     def solve(self, measured: Any, values: Floats, wanted: Floats) -> Any:
@@ -283,14 +271,14 @@ class Threshold(Link):
         right = matches(steps, wanted) & (lows < highs)
         return np.where(right, lows, np.inf).min(axis=0), np.where(right, highs, -np.inf).max(axis=0)
 
-    def _read(self, probe: Probe, values: Floats) -> Floats:
+    def _read(self, probe: Prober, values: Floats) -> Floats:
         """Return the two edges and the output of each step."""
         end = np.full((len(self.draws), 1), np.inf)
         cuts = np.hstack([-end, np.sort(probe.cuts(values, self.draws), axis=1), end]).T
         lows, highs = cuts[:-1], cuts[1:]
         return np.array([lows, highs, [probe(values, self.draws, at)[self.outputs] for at in _middle(lows, highs)]])
 
-    def _searched(self, probe: Probe, values: Floats, wanted: Floats) -> Floats:
+    def _searched(self, probe: Prober, values: Floats, wanted: Floats) -> Floats:
         """Return the same for the wanted step alone."""
         first, last = (probe(values, self.draws, end)[self.outputs] for end in (-FARTHEST, FARTHEST))
         direction = np.where(last < first, -1, 1)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcmcdebug.core.marks import Line
-from mcmcdebug.core.values import Case, Floats, flatten
+from mcmcdebug.core.values import Case, Floats, flatten, same
 from mcmcdebug.structure.model.density import weights
 from mcmcdebug.structure.model.density.outputs import Outputs
 from mcmcdebug.structure.model.density.replay import Declined, Form, Made, Pilot, Replayer, Slot, log_densities
@@ -191,7 +191,7 @@ def _first(replayer: Replayer, tape: Steer) -> Pilot:
 def _repeats(run: Pilot, again: Pilot | None) -> bool:
     if again is None or [site for site, _ in run.draws] != [site for site, _ in again.draws]:
         return False
-    return np.array_equal(flatten(run.case), flatten(again.case), equal_nan=True)
+    return same(run.case, again.case)
 
 
 def _slots(calls: dict[Hashable, list[list[Draw]]]) -> tuple[Slot, ...]:

@@ -12,10 +12,12 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mcmcdebug.core.boundary import enter
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Case, Floats, clone
+from mcmcdebug.structure.model.density.outputs import Outputs
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.recorder import Steer
 from mcmcdebug.tape.redirect import Redirect, paused
@@ -28,6 +30,7 @@ MOST_CALLS = 1500
 ENDLESS = 20
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal)
 
+Indices = NDArray[np.intp]
 Form = Literal["value", "size", "score", "weights"]
 
 
@@ -192,6 +195,30 @@ class Replayer:
             finally:
                 self.calls += len(self._redirect.recorder.draws)
         return Case(params, data)
+
+
+@dataclass(frozen=True)
+class Prober:
+    """Replays ``simulate`` for the links."""
+
+    replayer: Replayer
+    slots: tuple[Slot, ...]
+    layout: Outputs
+
+    def __call__(self, values: Floats, draws: Indices, others: Any) -> Floats:
+        """Return its numbers when `draws` have other values. They are NaN if it fails."""
+        changed = values.copy()
+        changed[draws] = others
+        found = self.layout(self.replayer.forced(self.slots, changed)[0], cut=True)
+        return np.full(len(self.layout.owners), np.nan) if found is None else found
+
+    def cuts(self, values: Floats, draws: Indices) -> Floats:
+        """Return the scores that each of `draws` is compared with. Rows are filled up with infinity."""
+        found = self.replayer.cuts(self.slots, values)
+        rows = np.full((len(values), max((cuts.shape[1] for _, cuts in found), default=0)), np.inf)
+        for span, cuts in found:
+            rows[span, : cuts.shape[1]] = cuts
+        return rows[draws]
 
 
 class _Watched(np.ndarray[Any, Any]):
