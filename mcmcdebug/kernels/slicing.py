@@ -39,10 +39,8 @@ def slice_sampler(log_joint: LogJoint, variables: Variables, *, scale: ArrayLike
 
         for index in range(x.size):
             level = here if greedy else here - rng.standard_exponential()
-            x[index], here = _within_slice(partial(along, index), x[index], level, scale[index], rng) or (
-                x[index],
-                here,
-            )
+            if found := _within_slice(partial(along, index), x[index], level, scale[index], rng):
+                x[index], here = found
         return x
 
     return block_update("slice", move, log_joint, variables, scale, name)

@@ -69,9 +69,9 @@ class Totals:
         return np.asarray(stakes * self.sums - stakes**2 * self.squares / 2 + forfeits)
 
 
-def z_scores(values: Floats) -> Floats:
-    """Return each column's mean over its standard error, ignoring NaN. The error is taken about zero."""
-    return Totals.of(values).z
+def z_score(values: Floats) -> float:
+    """Return the mean of one column over its standard error, ignoring NaN. The error is taken about zero."""
+    return float(Totals.of(values.reshape(-1, 1)).z[0])
 
 
 def log_gains(values: Floats, stakes: Floats) -> Floats:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcmcdebug.core.results import Plot, Series
-from mcmcdebug.montecarlo.betting import z_scores
+from mcmcdebug.core.values import quoted
+from mcmcdebug.montecarlo.betting import z_score
 from mcmcdebug.montecarlo.replicates import Sample
 from mcmcdebug.montecarlo.sequential import POWER_MARGIN, RIVAL_Z, Decision, least_drifts
 from mcmcdebug.montecarlo.statistics import Statistic
@@ -85,15 +86,14 @@ def parts_of_sum(decision: Decision) -> str:
     sizes = np.abs([fresh.hint.get(statistic.key, 0.0) for statistic in statistics]) * np.sqrt(totals.squares[:-1])
     if decision.column < len(statistics) or np.count_nonzero(sizes) < 2 or np.abs(totals.z[:-1]).max() > CLEAR_Z:
         return ""
-    *titles, last = (statistics[index].title for index in np.argsort(-sizes)[:NAMED] if sizes[index])
-    return f"{', '.join(titles)} and {last}"
+    return quoted((statistics[index].title for index in np.argsort(-sizes)[:NAMED] if sizes[index]), mark="")
 
 
 def certainty(decision: Decision) -> str:
     """Give the z score of the deciding statistic on the fresh replicates."""
     assert decision.fresh is not None
-    values = decision.fresh.select([decision.column])[:, 0]
-    return f"z = {abs(z_scores(values[:, None])[0]):.1f} in {len(values):,} fresh simulations"
+    values = decision.fresh.select([decision.column])
+    return f"z = {abs(z_score(values)):.1f} in {len(values):,} fresh simulations"
 
 
 def hint(decision: Decision) -> dict[str, float]:

@@ -11,6 +11,7 @@ with 3 degrees of freedom, and understates the drift by a factor of 1.4 for a no
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import ROUND_UP, Context
@@ -89,11 +90,18 @@ def pulls_from_growth(short: Sample, long: Sample, times: float) -> Floats:
     return np.asarray(np.nan_to_num(np.interp(ratios, (1 - r**times) / (1 - r), 1 - r, right=0.0)))
 
 
-def best(reaches: Iterable[Reach]) -> Reach:
-    """Combine several ways of seeing errors in one coordinate."""
-    reaches = list(reaches)
-    stretches = [reach.stretch for reach in reaches if reach.stretch is not None]
-    return Reach(min(reach.shift for reach in reaches), min(stretches, default=None))
+def best(ways: Iterable[tuple[str, Reach]], coordinates: Mapping[str, bool]) -> dict[str, Reach]:
+    """Combine the ways of seeing errors in each coordinate that has any. `coordinates` tells which have a spread."""
+    shifts, stretches = defaultdict(list), defaultdict(list)
+    for subject, reach in ways:
+        shifts[subject].append(reach.shift)
+        if reach.stretch is not None:
+            stretches[subject].append(reach.stretch)
+    return {
+        subject: Reach(min(shifts[subject]), min(stretches[subject], default=None) if has_spread else None)
+        for subject, has_spread in coordinates.items()
+        if subject in shifts
+    }
 
 
 def claim(reaches: Mapping[str, Reach], effort: str, *, sd: str = "posterior sd") -> str:

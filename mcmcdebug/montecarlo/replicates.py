@@ -108,11 +108,6 @@ class Sample:
         """For each column, how many share its claim on the screen's attention."""
         return np.array([*(statistic.crowd for statistic in self.arm.experiment.statistics), 1.0])
 
-    @property
-    def values(self) -> Floats:
-        """The bounded changes in every column."""
-        return self.select(range(len(self.keys)))
-
     def select(self, columns: Sequence[int], *, skip: int = 0) -> Floats:
         """Return the bounded changes in some columns, leaving out the first `skip` batches."""
         weights = self._lead_weights()

@@ -1,5 +1,6 @@
 """The statistics of one variable. Their number is bounded however large it is, and they cover every coordinate."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -53,9 +54,17 @@ class Summary:
         if variable.shape is not None and (form != "plain" or unsigned):
             variable = replace(variable, draws=draft._reformed(variable.draws))
         centre, scale = variable.location
-        groups = _groups(variable, sort=form == "sorted")
         draft = replace(draft, floor=variable.floor, centre=centre, scale=scale, labels=variable.labels)
-        return replace(draft, groups=groups, watched=_watched(variable, sort=form == "sorted"))
+        if variable.shape is None:
+            return draft
+        return replace(draft, groups=_groups(*draft._shown), watched=_watched(*draft._shown))
+
+    @property
+    def _shown(self) -> tuple[str, tuple[int, ...]]:
+        """The name and the shape by which the coordinates are called."""
+        if self.form == "sorted":
+            return f"sorted({self.name})", (len(self.centre),)
+        return self.name, self.shape or ()
 
     @property
     def positions(self) -> int:
@@ -70,10 +79,7 @@ class Summary:
         size = len(self.centre)
         if size > MOST_WATCHED:
             return [name for name, part in self.groups if part.stop is not None and part.stop - part.start > 1]
-        name, shape = self.name, self.shape
-        if self.form == "sorted":
-            name, shape = f"sorted({name})", (size,)
-        return [f"`{coordinate(name, shape, index)}`" for index in range(size)]
+        return [f"`{coordinate(*self._shown, index)}`" for index in range(size)]
 
     def crowd(self, subject: str) -> float:
         """Return how many statistics share the screen's attention with those of `subject`."""
@@ -144,25 +150,16 @@ class Summary:
         yield "spread", f"`{self.name}`", np.array([u @ u / max(u.size, 1) for u in units]), None
 
 
-def _as_shown(variable: Variable, *, sort: bool) -> tuple[str, tuple[int, ...]]:
-    """Return the name and the shape by which the coordinates are called."""
-    if sort:
-        return f"sorted({variable.name})", (variable.size,)
-    return variable.name, variable.shape or ()
-
-
-def _watched(variable: Variable, *, sort: bool) -> dict[str, int]:
+def _watched(name: str, shape: tuple[int, ...]) -> dict[str, int]:
     """Return the coordinates that get a column though they have no group of their own."""
-    if not MOST_COORDINATES < variable.size <= MOST_WATCHED:
+    size = math.prod(shape)
+    if not MOST_COORDINATES < size <= MOST_WATCHED:
         return {}
-    name, shape = _as_shown(variable, sort=sort)
-    return {f"`{coordinate(name, shape, index)}`": index for index in range(1, variable.size - 1)}
+    return {f"`{coordinate(name, shape, index)}`": index for index in range(1, size - 1)}
 
 
-def _groups(variable: Variable, *, sort: bool) -> tuple[tuple[str, slice], ...]:
-    if variable.shape is None:
-        return ()
-    (name, shape), size = _as_shown(variable, sort=sort), variable.size
+def _groups(name: str, shape: tuple[int, ...]) -> tuple[tuple[str, slice], ...]:
+    size = math.prod(shape)
     singles = range(size) if size <= MOST_COORDINATES else (0, size - 1)
     groups = [(f"`{name}` on average", slice(None))] if size > 1 else []
     groups += [(f"`{coordinate(name, shape, index)}`", slice(index, index + 1)) for index in singles]

@@ -86,13 +86,13 @@ def quadrature(log_density: Function, bounds: ArrayLike = (-math.inf, math.inf))
     fine, rough, unresolved = _refined(log_density, pairs, flat=np.ndim(bounds) == 1)
     if min(fine.log_mass.max(), rough.log_mass.max()) == -np.inf:
         raise UsageError("the density is zero at every node; give bounds that are closer to its support")
+    points, weights, log_total = _rule(fine)
     doubt = ""
     if unresolved > _DOUBTFUL:
         doubt = f"the grid cannot resolve the density: two rules disagree on {unresolved:.1%} of the mass"
-    if any(_far_mass(fine, i, pair) > _DOUBTFUL for i, pair in enumerate(pairs)):
+    if any(_far_mass(points, weights, i, pair) > _DOUBTFUL for i, pair in enumerate(pairs)):
         doubt = "the density does not fall off towards an infinite bound, so it may have no integral"
     warn(doubt)
-    points, weights, log_total = _rule(fine)
     rough_points, rough_weights, rough_total = _rule(rough)
     return Quadrature(
         points=points,
@@ -172,9 +172,8 @@ def _to_halve(edges: Floats, mass: Floats, gap: Floats, plan: _Plan) -> NDArray[
     return np.asarray(marks & (width > _NARROWEST * np.abs(edges[1:])))
 
 
-def _far_mass(grid: _Grid, axis: int, pair: Floats) -> float:
+def _far_mass(points: Points, weights: Floats, axis: int, pair: Floats) -> float:
     """Return the share of the mass that lies in the last reaches of an infinite axis."""
-    points, weights, _ = _rule(grid)
     x = points.reshape(len(points), -1)[:, axis] - pair[np.isfinite(pair)].sum()
     return float(weights[np.abs(x) > math.sinh(_REACH - 1)].sum()) if np.isinf(pair).any() else 0.0
 

@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.chains.readers import reading
-from mcmcdebug.chains.readers.reading import Block, Notes
+from mcmcdebug.chains.readers.reading import Block, Columns, Notes
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.values import quoted
 
-Columns = reading.Columns
 Rows = NDArray[np.intp]
 
 # Names are compared without case, and without the dots and underscores around them: `.chain`, `lp__`.

@@ -15,7 +15,7 @@ from scipy.special import expit
 from mcmcdebug.core.model import Model
 from mcmcdebug.core.values import Case, Floats, with_values
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.montecarlo.experiments.geweke import simulate_at
+from mcmcdebug.montecarlo.experiments.geweke import simulations
 from mcmcdebug.montecarlo.replicates import Batch, unfinished
 from mcmcdebug.montecarlo.statistics import Statistic, Statistics, choose_statistics
 from mcmcdebug.montecarlo.walk import Walk
@@ -88,7 +88,7 @@ class BarkerExperiment:
         return (*self.chosen.columns, Statistic("log joint", Model.terms.level))
 
     def __call__(self, user: UserCode, rng: np.random.Generator, count: int) -> Batch:
-        truths = {index: case for index in range(count) if (case := simulate_at(user, rng, self.size))}
+        truths = simulations(user, rng, self.size, count)
         moves = [(i, state, gain) for i, case in truths.items() for state, gain in self._proposals(user, rng, case)]
         batch = unfinished(count, self.statistics)
         batch["bounded"][list(truths)] = 0.0

@@ -133,8 +133,7 @@ class BatchedExperiment:
         raw[: len(raw_after)] = raw_after - raw_before
         if self.chosen.dim > 1:
             raw[len(raw_after) + self.chosen.dim] = raw[: self.chosen.dim].mean(axis=0)
-        batch: dict[str, Any] = {"bounded": bounded.T, "raw": raw.T, "variance": _variances(before)[None]}
-        return batch
+        return {"bounded": bounded.T, "raw": raw.T, "variance": _variances(before)[None]}
 
 
 def _variances(rows: Floats) -> Floats:

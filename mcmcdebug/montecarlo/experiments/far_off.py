@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 from mcmcdebug.core.results import Witness
 from mcmcdebug.core.values import Case, Floats, Params, flatten, same, with_values
 from mcmcdebug.execution.context import Context
-from mcmcdebug.montecarlo.betting import log_gains, z_scores
+from mcmcdebug.montecarlo.betting import log_gains, z_score
 from mcmcdebug.montecarlo.describe import CLEAR_Z
 from mcmcdebug.montecarlo.experiments.sbc import RankExperiment, Run
 from mcmcdebug.montecarlo.replicates import CONFIRM_BUDGET, Arm, Sample, extend
@@ -68,7 +68,7 @@ class FarOff(NamedTuple):
 def find(context: Context, screen: Sample, longest: RankExperiment, alpha: float, name: str) -> FarOff | None:
     """Follow up a screen's runs that are far off. If all runs are right, this finds any with probability `alpha`."""
     far = screen.column("far")
-    if not z_scores(far[:, None])[0] >= LEAD_Z:
+    if not z_score(far) >= LEAD_Z:
         return None
     user, prior = context.user, context.once(usual_sample)
     seeds = screen.column("seed")[far > 1 / 2][:EXAMINED]
@@ -83,7 +83,7 @@ def find(context: Context, screen: Sample, longest: RankExperiment, alpha: float
         cause = "unknown"
     sample = Sample(screen.arm, screen.hint, list(screen.batches))
     while not _is_won(far, alpha):
-        if cause == "mixing" or len(sample) > CONFIRM_BUDGET * screen.arm.budget or z_scores(far[:, None])[0] < LEAD_Z:
+        if cause == "mixing" or len(sample) > CONFIRM_BUDGET * screen.arm.budget or z_score(far) < LEAD_Z:
             return None
         extend(context, [sample], [len(sample) // 2], name, "far", len(sample))
         far = sample.column("far")
@@ -99,7 +99,7 @@ def is_plain(screen: Sample, alpha: float) -> bool:
 def accounts_for(sample: Sample, column: int) -> bool:
     """Tell whether a few runs are far off, and a statistic's drift is gone without them."""
     is_near = ~(np.abs(sample.column("far")) > 1 / 2)
-    return bool(is_near.mean() > 1 - KEPT_APART and abs(z_scores(sample.select([column])[is_near])[0]) < CLEAR_Z)
+    return bool(is_near.mean() > 1 - KEPT_APART and abs(z_score(sample.select([column])[is_near])) < CLEAR_Z)
 
 
 def _is_won(far: Floats, alpha: float) -> bool:

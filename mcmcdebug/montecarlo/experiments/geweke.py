@@ -42,7 +42,7 @@ class GewekeExperiment:
 
     def __call__(self, user: UserCode, rng: np.random.Generator, count: int) -> Batch:
         # All the truths are drawn first, so an update that reseeds a shared generator cannot affect them.
-        truths = {index: case for index in range(count) if (case := simulate_at(user, rng, self.size))}
+        truths = simulations(user, rng, self.size, count)
         ends = self.run(user, rng, truths)
         batch = unfinished(count, self.statistics) | {"variance": np.ones((1, len(self.statistics)))}
         if ends:
@@ -80,14 +80,16 @@ class GewekeExperiment:
         return {index: params for index, params in states.items() if user.is_sampled(params)}
 
 
-def simulate_at(user: UserCode, rng: np.random.Generator, size: int | None) -> Case | None:
-    """Simulate, or return None if that fails at a size that we chose."""
-    try:
-        return user.simulate(rng, size)
-    except UserCodeError as error:
-        if size is None or error.hung:
-            raise
-        return None
+def simulations(user: UserCode, rng: np.random.Generator, size: int | None, count: int) -> dict[int, Case]:
+    """Return `count` simulations by their index, but for those that fail at a size that we chose."""
+    truths = {}
+    for index in range(count):
+        try:
+            truths[index] = user.simulate(rng, size)
+        except UserCodeError as error:
+            if size is None or error.hung:
+                raise
+    return truths
 
 
 def excusable(user: UserCode, error: UserCodeError, truth: Case, size: int | None) -> bool:

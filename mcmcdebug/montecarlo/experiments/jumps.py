@@ -13,7 +13,7 @@ import numpy as np
 
 from mcmcdebug.core.values import Case, Floats, Params
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.montecarlo.experiments.geweke import GewekeExperiment, simulate_at
+from mcmcdebug.montecarlo.experiments.geweke import GewekeExperiment, simulations
 from mcmcdebug.montecarlo.power import Reach
 from mcmcdebug.montecarlo.replicates import Batch, Sample, unfinished
 from mcmcdebug.montecarlo.sequential import least_drifts
@@ -50,7 +50,7 @@ class JumpExperiment:
         candidates = [s for s in move.chosen.summaries if _suits(s, prior) and not scored.issuperset(s.cover)]
         if not candidates:
             return None
-        truths = {index: case for index in range(PILOT) if (case := simulate_at(user, rng, move.size))}
+        truths = simulations(user, rng, move.size, PILOT)
         results = _advanced(truths, move.run(user, rng, truths), move)
         ends = move.run(user, rng, results)
         if len(ends) < PILOT / 2:
@@ -77,7 +77,7 @@ class JumpExperiment:
         return (*positions, *spreads)
 
     def __call__(self, user: UserCode, rng: np.random.Generator, count: int) -> Batch:
-        truths = {index: case for index in range(count) if (case := simulate_at(user, rng, self.move.size))}
+        truths = simulations(user, rng, self.move.size, count)
         results = _advanced(truths, self.move.run(user, rng, truths), self.move)
         # Both jumps are made afresh and in a random order, so an update that changes with time treats them alike.
         starts = [*(truths[index] for index in results), *results.values()]

@@ -1,7 +1,6 @@
 """The least errors that the screens of an update would have found, coordinate by coordinate."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -19,21 +18,13 @@ POSITIONS = ("position", "log position")
 def reaches(screens: Sequence[Sample]) -> dict[str, Reach]:
     """Return the reach in each coordinate that moved. Only the screens at the first one's data size count."""
     runs = _runs(screens)
-    ways: dict[str, list[Reach]] = defaultdict(list)
-    for screen, _ in runs:
-        for subject, reach in _of_run(screen, _position_pulls(screen, runs)):
-            ways[subject].append(reach)
+    ways = [way for screen, _ in runs for way in _of_run(screen, _position_pulls(screen, runs))]
     for screen in screens:
         if isinstance(screen.arm.experiment, JumpExperiment):
-            for subject, reach in screen.arm.experiment.reaches(screen).items():
-                ways[subject].append(reach)
-    found = {}
-    for summary in runs[0][1].chosen.summaries:
-        has_spread = summary.labels is None and summary.shape is not None
-        for subject in filter(ways.__contains__, summary.cover):
-            reach = power.best(ways[subject])
-            found[subject] = reach if has_spread else Reach(reach.shift, None)
-    return found
+            ways += screen.arm.experiment.reaches(screen).items()
+    summaries = runs[0][1].chosen.summaries
+    has_spread = {subject: s.labels is None and s.shape is not None for s in summaries for subject in s.cover}
+    return power.best(ways, has_spread)
 
 
 def _runs(screens: Sequence[Sample]) -> list[tuple[Sample, GewekeExperiment]]:

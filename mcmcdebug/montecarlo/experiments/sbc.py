@@ -9,7 +9,6 @@ Simulation-based calibration: Cook, Gelman and Rubin (2006); Talts et al. (2018,
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -139,15 +138,8 @@ class RankExperiment:
 
     def reaches(self, screen: Sample) -> dict[str, Reach]:
         """Return the least errors in each coordinate that a screen would have found nine times in ten."""
-        ways = defaultdict(list)
-        for subject, reach in self._ways(screen):
-            ways[subject].append(reach)
-        found = {}
-        for summary in self.chosen.summaries:
-            for subject in filter(ways.__contains__, summary.cover):
-                reach = best(ways[subject])
-                found[subject] = reach if summary.labels is None else Reach(reach.shift, None)
-        return found
+        has_spread = {subject: summary.labels is None for summary in self.chosen.summaries for subject in summary.cover}
+        return best(self._ways(screen), has_spread)
 
     def _ways(self, screen: Sample) -> Iterator[tuple[str, Reach]]:
         signs, raw = np.nan_to_num(screen.column("bounded")), screen.column("raw")

@@ -70,7 +70,7 @@ class Disagreement:
         return tuple(facts)
 
 
-def compare_draws(context: Context, draws: Draws, data: Any, *, culprit: str = "sampler") -> Iterator[Record]:
+def compare_draws(context: Context, draws: Draws, data: Any) -> Iterator[Record]:
     """Test draws against ``log_joint``: an entry for each variable, and a finding for the one that disagrees most.
 
     Raises
@@ -84,18 +84,18 @@ def compare_draws(context: Context, draws: Draws, data: Any, *, culprit: str = "
     try:
         found = survey(scored, context.rng(CHECK_NAME), context.settings.scaled(CALLS))
     except OutsideSupport as reason:
-        yield _outside(str(reason), culprit)
+        yield _outside(str(reason))
         raise
     worst = disagreement(found, context.settings.alpha)
     yield from entries(found, context.settings.alpha)
     if worst is not None:
-        yield finding(worst, culprit)
+        yield finding(worst, "sampler")
     elif found.subjects:
         yield Finding(
             severity="note",
             kind="math",
             code="blind_spots",
-            culprit=culprit,
+            culprit="sampler",
             message="the test of the draws against `log_joint` has blind spots",
             help=BLIND_SPOTS,
         )
@@ -186,13 +186,13 @@ def finding(worst: Disagreement, culprit: str) -> Finding:
     )
 
 
-def _outside(message: str, culprit: str) -> Finding:
+def _outside(message: str) -> Finding:
     advice = "look for a bound that the sampler ignores, data other than those fitted, or draws saved with few digits"
     return Finding(
         severity="warning",
         kind="math",
         code="outside_support",
-        culprit=culprit,
+        culprit="sampler",
         message=message,
         help=advice,
     )
