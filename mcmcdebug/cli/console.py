@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
@@ -43,18 +43,19 @@ def reset(stream: TextIO) -> None:
 class _Lines(Progress):
     """Where nobody is watching, only early results and estimates of the time are worth a line."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self.write = write
 
     def expect(self, text: str, seconds: float) -> None:
-        print(printable(text), file=self.stream, flush=True)
+        self.write(printable(text))
 
     def found(self, text: str) -> None:
         self.expect(text, 0)
 
 
-class _Bar(Progress):
+class _Bar(_Lines):
     def __init__(self, bar: "rich.progress.Progress") -> None:
+        super().__init__(bar.console.print)
         self.bar, self.task = bar, bar.add_task("starting", total=1)
 
     def working_on(self, text: str) -> None:
@@ -63,18 +64,12 @@ class _Bar(Progress):
     def reached(self, share: float) -> None:
         self.bar.update(self.task, completed=share)
 
-    def expect(self, text: str, seconds: float) -> None:
-        self.bar.console.print(printable(text))
-
-    def found(self, text: str) -> None:
-        self.expect(text, 0)
-
 
 @contextmanager
 def progress(stream: TextIO) -> Iterator[Progress]:
     """Show a run's progress on `stream`, because ``sys.stderr`` is silenced while it lasts."""
     if not stream.isatty():
-        yield _Lines(stream)
+        yield _Lines(lambda text: print(text, file=stream, flush=True))
         return
     import rich.console
     import rich.progress

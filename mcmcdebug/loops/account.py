@@ -5,6 +5,7 @@ import linecache
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from mcmcdebug.core.marks import shown_path
 from mcmcdebug.core.results import Finding, Source, Table
@@ -22,6 +23,8 @@ NOT_OPENED = "loop_not_opened"
 _WIDEST_CODE = 72
 _CORRECTION = "if this is not how the program works, say so with names= or line= in md.Loop"
 
+_note = partial(Finding, severity="note", kind="code", check="contract", culprit="sampler")
+
 
 def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequence[str]) -> Finding:
     """Describe a program that was cut into `steps`, which are called `names`."""
@@ -29,7 +32,7 @@ def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequenc
     rows = tuple(
         (
             name,
-            lines_named(driver.program.suite(driver.layout.body[0]).file, *_lines(driver, step)),
+            lines_named(driver.body.file, *_lines(driver, step)),
             ", ".join(_held_as(param, homes[param]) for param in step.moves),
             _telling_line(source(driver, step).text, [homes[param] for param in step.moves]),
         )
@@ -37,12 +40,8 @@ def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequenc
     )
     joined = [f"`{name}` is tested as one step: {s.joined}" for name, s in zip(names, steps, strict=True) if s.joined]
     count = "one step" if len(steps) == 1 else f"{len(steps)} steps"
-    return Finding(
-        severity="note",
-        kind="code",
-        check="contract",
+    return _note(
         code=CODE,
-        culprit="sampler",
         message=f"the loop at {_where(driver)} was opened into {count}",
         evidence=(*joined, *_remembered(memory), *_changes(driver)),
         tables=(Table("Steps", ("step", "lines", "moves", "code"), rows),),
@@ -53,12 +52,8 @@ def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequenc
 def not_opened(driver: Driver, why: str, warm_up: int) -> Finding:
     """Describe a program that is tested as a whole run."""
     rows = tuple((variable.name, plain_name(variable.home)) for variable in driver.variables)
-    return Finding(
-        severity="note",
-        kind="code",
-        check="contract",
+    return _note(
         code=NOT_OPENED,
-        culprit="sampler",
         message=f"the loop at {_where(driver)} could not be opened, so it is tested as a whole run",
         evidence=(
             why,
@@ -73,7 +68,7 @@ def not_opened(driver: Driver, why: str, warm_up: int) -> Finding:
 
 def source(driver: Driver, step: Step) -> Source:
     """Return the lines of a step."""
-    file = driver.program.suite(driver.layout.body[0]).file
+    file = driver.body.file
     first, last = _lines(driver, step)
     return Source(shown_path(file), first, "".join(linecache.getlines(file)[first - 1 : last]))
 
@@ -97,8 +92,7 @@ def _held_as(param: str, variable: str) -> str:
 
 
 def _where(driver: Driver) -> str:
-    loop = driver.program.statements[driver.layout.loop]
-    return f"{shown_path(loop.suite.file)}:{loop.node.lineno}"
+    return f"{shown_path(driver.loop.suite.file)}:{driver.loop.node.lineno}"
 
 
 def _remembered(memory: Memory) -> Iterator[str]:
@@ -110,12 +104,11 @@ def _remembered(memory: Memory) -> Iterator[str]:
 
 def _changes(driver: Driver) -> Iterator[str]:
     """Say in what ways the program was not run as its user runs it."""
-    program, layout = driver.program, driver.layout
-    body = program.suite(layout.body[0])
-    if body is not program.statements[layout.loop].body:
+    program, body = driver.program, driver.body
+    if body is not driver.loop.body:
         what = f"a call of `{body.owner.name}`" if isinstance(body.owner, ast.FunctionDef) else "one pass of the block"
         yield f"the steps are those of {what} at {shown_path(body.file)}:{body.line}"
-    for name, now in {reset.place.name: reset.now for reset in layout.resets}.items():
+    for name, now in {reset.place.name: reset.now for reset in driver.layout.resets}.items():
         why = "to keep the set-up short" if now else "so that the moves after the burn-in are the ones tested"
         yield f"`{name}` was lowered, {why}"
     if program.streams.seeds_itself and not program.streams.obey_loop:

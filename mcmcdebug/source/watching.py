@@ -110,8 +110,13 @@ class Watcher:
 
     def plugged(self, code: CodeType) -> CodeType:
         """Return compiled code with this watcher in it."""
-        constants = (self.plugged(c) if isinstance(c, CodeType) else c for c in code.co_consts)
-        return code.replace(co_consts=tuple(self if type(c) is str and c == _PLACEHOLDER else c for c in constants))
+        return plugged_in(code, _PLACEHOLDER, self)
+
+
+def plugged_in(code: CodeType, placeholder: str, value: object) -> CodeType:
+    """Return compiled code in which a value takes the place of a string constant, at any depth."""
+    constants = (plugged_in(c, placeholder, value) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_consts=tuple(value if type(c) is str and c == placeholder else c for c in constants))
 
 
 def numeric(value: Any) -> Any:

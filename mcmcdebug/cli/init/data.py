@@ -62,8 +62,7 @@ def _before(body: list[ast.stmt], ends: set[ast.AST]) -> Iterator[ast.stmt]:
 def _free(node: ast.AST) -> set[str]:
     if not isinstance(node, ast.FunctionDef):
         return syntax.reads(node)
-    arguments = {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
-    return syntax.reads(node) - arguments.union(*map(syntax.binds, node.body))
+    return syntax.reads(node) - syntax.local_names(node)
 
 
 def _makes_data(script: Script, name: str, node: ast.stmt, body: list[ast.stmt]) -> bool:

@@ -130,8 +130,7 @@ class _Pass:
         own = {self._name(part) for part in ast.walk(node) if isinstance(part, ast.expr)}
         for function in self.script.helpers(node):
             names = {syntax.last_name(part) for part in ast.walk(function)}
-            arguments = {part.arg for part in ast.walk(function) if isinstance(part, ast.arg)}
-            own |= names - arguments.union(*map(syntax.binds, function.body))
+            own |= names - syntax.local_names(function)
         return frozenset(own - {""})
 
     def _draws(self, node: ast.expr) -> bool:

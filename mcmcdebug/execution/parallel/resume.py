@@ -168,7 +168,7 @@ def fingerprint(functions: Iterable[Any], programs: Iterable[str]) -> str:
     imported = (file for code in codes for file in _imported_by(code))
     files = _with_their_imports({*scripts, *programs, *imported, *used})
     parts = [*sorted(map(_instructions, codes)), *sorted(map(real_paths, settings)), *sorted(map(_content, files))]
-    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+    return _digest(parts)
 
 
 def _instructions(code: CodeType) -> str:

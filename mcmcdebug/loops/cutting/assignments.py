@@ -198,8 +198,7 @@ def _copied_name(value: ast.expr) -> ast.Name | None:
 
 def _maker(statement: Statement, name: str) -> Statement | None:
     """Return the last statement before this one, in its own suite or one around it, that changes a variable."""
-    before = statement.suite.statements[: statement.suite.statements.index(statement)]
-    makers = [other for other in before if name in syntax.changes(other.node)]
+    makers = [other for other in statement.preceding if name in syntax.changes(other.node)]
     if makers:
         return makers[-1]
     parent = statement.suite.parent

@@ -99,8 +99,7 @@ def _excuse(replay: ReplayTest, start: Start, places: list[Place], lagging: list
 def _confirmed(replay: ReplayTest, memory: Memory) -> Memory | None:
     if replay.repeats(memory.approach, replay.length):
         return memory
-    loop = replay.runs.program.statements[replay.runs.layout.loop]
-    counting = counters(loop) | {place.variable for place in replay.counters if not place.path}
+    counting = counters(replay.runs.loop) | {place.variable for place in replay.counters if not place.path}
     places = {*replay.counters, *map(Place, counting)}
     if _only_picks(replay, memory, counting) and replay.repeats(memory.approach, replay.length, places):
         return replace(memory, counted=True)

@@ -66,8 +66,7 @@ class Cutter:
                 steps.append(replace(last, until=cut, moves=self._moves(last.first, cut)))
                 steps.append(Step(cut, last.until, self._moves(cut, last.until), segments))
             else:
-                file = self.replay.driver.program.suite(self.replay.runs.layout.body[0]).file
-                line = lines_named(file, self.nodes[self._first_draw(before, after)].lineno)
+                line = lines_named(self.replay.runs.body.file, self.nodes[self._first_draw(before, after)].lineno)
                 steps[-1] = replace(steps[-1], joined=f"line {line} uses more of what comes before it than the params")
         return steps
 

@@ -66,6 +66,7 @@ class Driver:
     ) -> None:
         self.program, self.layout, self.variables, self.generators = program, layout, variables, tuple(generators)
         self.steered = steered
+        self.loop, self.body = program.statements[layout.loop], program.suite(layout.body[0])
         self.assignments = Assignments(program, layout, variables)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from mcmcdebug.loops.running.run import LoopLayout
 
 def unmet(replay: ReplayTest, met: Collection[int] = ()) -> list[Suite]:
     """Return the branches that may move a param and wait for some pass, but for those taken or already `met`."""
-    program, loop = replay.runs.program, replay.runs.program.statements[replay.runs.layout.loop]
+    program, loop = replay.runs.program, replay.runs.loop
     counting = counters(loop) | {place.name for place in replay.counters}
     params = {place.name for found in replay.located for place in found.route}
     drawing = other_loops.drawing_functions(program)

@@ -78,7 +78,7 @@ class ReplayTest:
         self._turning = Watch(frozenset(loop.body.number for loop in loops if loop.body), self._count_turn)
         self._turns = 0
         self._undoing: list[Callable[[], None]] = []
-        self._noise = iterated_noise(driver.program.statements[runs.layout.loop])
+        self._noise = iterated_noise(runs.loop)
 
     @cached_property
     def clocks(self) -> list[Place]:
@@ -134,7 +134,7 @@ class ReplayTest:
                 self._copy(cursor, one, copied)
                 cursor.passes = one.number
                 self.driver.pin(cursor, self.state(one, approach.position))
-            self._advance(cursor, one, until, partial(self._copy, one=one, places=approach.excused))
+            self._advance(cursor, one, until, approach.excused)
             end = cursor.position or self.length
             return _close(self.driver.read(cursor, {}), self.state(one, end if until == self.length else until))
 
@@ -148,7 +148,7 @@ class ReplayTest:
             for position in (self.length, self.length, *filter(None, [first])):
                 cursor.skip(position)
             self.driver.pin(cursor, self.state(one, first))
-            self._advance(cursor, one, until, lambda cursor: None)
+            self._advance(cursor, one, until)
             return _close(self.driver.read(cursor, {}), self.state(one, until))
 
         return all(self._try(partial(repeated, one)) for one in self.moments[:SPOILT_MOMENTS])
@@ -263,7 +263,7 @@ class ReplayTest:
             for later in range(passes):
                 if cursor.over:
                     return {}
-                self._advance(cursor, one, self.length, partial(self._copy, one=one, places=approach.excused), later)
+                self._advance(cursor, one, self.length, approach.excused, later)
             return {} if cursor.over else self.driver.read(cursor, {})
 
         return self._try(outcome)  # type: ignore[no-any-return]
@@ -271,15 +271,15 @@ class ReplayTest:
     def _shrunk(self, one: Pass, approach: Approach, until: int, place: Place, shrink: Change) -> Params:
         cursor = self._open(one, approach)
         self._alter(cursor, place, shrink)
-        self._advance(cursor, one, until, lambda cursor: None)
+        self._advance(cursor, one, until)
         return self.driver.read(cursor, {})
 
-    def _advance(self, cursor: Cursor, one: Pass, until: int, then: Callable[[Cursor], None], later: int = 0) -> None:
+    def _advance(self, cursor: Cursor, one: Pass, until: int, held: Collection[Place] = (), later: int = 0) -> None:
         while True:
             cursor.advance(cursor.position + 1, one.rng(cursor.position, later), self._turning)
             if not 0 < cursor.position < until:
                 return
-            then(cursor)
+            self._copy(cursor, one, held)
 
     def _alter(self, cursor: Cursor, place: Place, change: Change) -> None:
         """The object that was there may be a default argument or a global, so it is replaced and not changed."""

@@ -26,10 +26,9 @@ Counts = Mapping[Place, tuple[int, int]]
 
 def shortened(runs: FreeRuns, data: Any) -> LoopLayout:
     """Return the layout with fewer passes asked for, if they are many and nothing else hangs on their number."""
-    loop = runs.program.statements[runs.layout.loop]
     try:
         usual = runs.first_look(data)
-        counts = integers(_limits(loop), usual)
+        counts = integers(_limits(runs.loop), usual)
         factor = max(counts.values(), default=0) / SHORT
         if factor <= LONG / SHORT:
             return runs.layout
@@ -47,7 +46,7 @@ def lengthened(runs: FreeRuns, data: Any, passes: int) -> LoopLayout:
     """Return the layout of a program that makes only so many `passes`, with more asked for if nothing else changes."""
     try:
         usual = runs.first_look(data)
-        limits = integers(_limits(runs.program.statements[runs.layout.loop])[:1], usual)
+        limits = integers(_limits(runs.loop)[:1], usual)
         more = {place: (n, SHORT) for place, n in limits.items() if abs(n - passes) <= 1}
         layout = changed(runs.program, runs.layout, more)
         longer = FreeRuns(runs.program, layout, runs.guarded).first_look(data)
@@ -77,8 +76,8 @@ def integers(expressions: Collection[ast.AST], snapshot: Snapshot) -> dict[Place
 def _limits(loop: Statement) -> list[ast.AST]:
     """Return the expressions that decide how long a loop is, and those that compare its counter with something."""
     header = loop.node.iter if isinstance(loop.node, ast.For) else loop.node.test  # type: ignore[attr-defined]
-    before = [other.node for other in loop.suite.statements[: loop.suite.statements.index(loop)]]
-    feeding = syntax.feeding([node for node in before if isinstance(node, ast.Assign)], syntax.reads(header))
+    assignments = [other.node for other in loop.preceding if isinstance(other.node, ast.Assign)]
+    feeding = syntax.feeding(assignments, syntax.reads(header))
     tests = [part for part in ast.walk(loop.node) if isinstance(part, ast.Compare)]
     return [header, *feeding, *(test for test in tests if syntax.reads(test) & counters(loop))]
 

@@ -116,6 +116,7 @@ class FreeRuns:
 
     def __init__(self, program: Program, layout: LoopLayout, guarded: Guarded) -> None:
         self.program, self.layout, self.guarded = program, layout, guarded
+        self.loop, self.body = program.statements[layout.loop], program.suite(layout.body[0])
         self.passes: list[Pass] = []
         self.rows: histories.Rows = {}
         self._selections: list[Place] = []
@@ -126,7 +127,7 @@ class FreeRuns:
         self.error: UserCodeError | None = None
         self.repeats_a_seed = False
         firsts = [s.body.number for s in program.statements if s.body and isinstance(s.node, syntax.FUNCTIONS)]
-        firsts += [s.body.number for s in program.suite(layout.body[0]).statements if s.body and s.after]
+        firsts += [s.body.number for s in self.body.statements if s.body and s.after]
         self._firsts = frozenset(firsts) - set(layout.body)
         forks = [s for s in program.statements if isinstance(s.suite.owner, ast.If) or isinstance(s.node, ast.If)]
         self._watch = Watch(self._firsts | {statement.number for statement in forks}, self._note_entry)
@@ -163,9 +164,8 @@ class FreeRuns:
 
     def _find_histories(self, data: Any, seed: int) -> None:
         cursor, looks, keys = self._begin(data, seed), [], []
-        loop = self.program.statements[self.layout.loop]
-        is_its_body = self.program.suite(self.layout.body[0]) is loop.body
-        written = histories.rows_written(loop, cursor.scope()) if cursor and is_its_body else {}
+        is_its_body = self.body is self.loop.body
+        written = histories.rows_written(self.loop, cursor.scope()) if cursor and is_its_body else {}
         while cursor and not cursor.over and cursor.passes <= histories.PASSES:
             looks.append(histories.containers(cursor.scope(), self.program.names))
             keys.append(selections.keys(cursor.scope(), self.program.selections))

@@ -109,8 +109,7 @@ def _best_fitting(places: list[Place], wanted: Wanted, runs: FreeRuns) -> list[P
 
 def _is_draft(place: Place, other: Place, runs: FreeRuns) -> bool:
     """Tell whether each pass makes a place anew from another, and leaves the two apart, as it does a proposal."""
-    loop = runs.program.statements[runs.layout.loop]
-    simple = [s.node for s in runs.program.statements if s.lies_in(loop) and not s.body]
+    simple = [s.node for s in runs.program.statements if s.lies_in(runs.loop) and not s.body]
     first = next((node for node in simple if place.variable in syntax.reads(node) | syntax.binds(node)), None)
     if first is None or place.variable in syntax.reads(first) or other.variable not in syntax.reads(first):
         return False
@@ -267,10 +266,9 @@ def _rounded(number: bytes) -> str:
 
 def _origins(home: Place, runs: FreeRuns) -> tuple[Holder, ...]:
     """Only a plain variable, or a part of one, can be replaced without touching an object of the user's."""
-    loop = runs.program.statements[runs.layout.loop]
-    before = [statement.node for statement in loop.suite.statements[: loop.suite.statements.index(loop)]]
+    before = [statement.node for statement in runs.loop.preceding]
     feeding = syntax.feeding(before, {home.unmarked.variable})
-    names = set().union(*map(syntax.reads, feeding)) - syntax.reads(loop.node)
+    names = set().union(*map(syntax.reads, feeding)) - syntax.reads(runs.loop.node)
     start = runs.starts.get(home)
     parts = tuple(step for step in home.path if isinstance(step, Item | Index) and step not in ENDS)
     places = [place for name in sorted(names) for place in dict.fromkeys([Place(name), Place(name, parts)])]
@@ -281,10 +279,7 @@ def _origins(home: Place, runs: FreeRuns) -> tuple[Holder, ...]:
 
 def _is_ours(place: Place, runs: FreeRuns) -> bool:
     """Tell whether a place is in a local variable or a script's, or is one entry of such."""
-    scope = runs.program.statements[runs.layout.loop].suite.scope
-    arguments = {node.arg for node in ast.walk(scope) if isinstance(node, ast.arg)}
-    is_local = place.variable in arguments.union(*map(syntax.binds, scope.body))  # type: ignore[attr-defined]
-    return is_local and len(place.path) <= 1
+    return place.variable in syntax.local_names(runs.loop.suite.scope) and len(place.path) <= 1
 
 
 def _form(pairs: Sequence[tuple[Value, Value]]) -> str:
@@ -310,7 +305,7 @@ def _advice(wanted: Wanted, always: list[Place], runs: FreeRuns) -> str:
     shapes: dict[str, tuple[int, ...]] = {}
     for place in moving:
         shapes.setdefault(plain_name(place), top[place].shape)
-    loop = runs.program.statements[runs.layout.loop]
+    loop = runs.loop
     what = f"`{wanted.name}`" + ("" if wanted.shape is None else f" ({_shape(wanted.shape)})")
     likely = wanted.suggestions(shapes)
     if likely:

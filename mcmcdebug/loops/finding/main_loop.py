@@ -5,6 +5,7 @@ changes each number once.
 """
 
 import ast
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -205,9 +206,9 @@ class _Survey:
         self._open.pop(loop, None)
         if self._begun[loop] > _RUNS_OF_A_LOOP:
             return
-        stack = _stack(frame)
+        stack = dict(traceback.walk_stack(frame))
         outer = [visit for visit in self._open.values() if visit.frame in stack]
-        visit = self._open[loop] = _Visit(loop, frame, outer, self._position(), self._top_level)
+        visit = self._open[loop] = _Visit(loop, frame, outer, self.program.streams.position(), self._top_level)
         callers = [caller for caller in stack if caller.f_code.co_name != "<lambda>"]  # nothing follows in a lambda
         visit.callers = [(caller.f_code.co_filename, caller.f_lineno) for caller in callers]
         visit.draws = bool(drawn_in_advance(loop))
@@ -218,10 +219,10 @@ class _Survey:
             return
         visit.passes += 1
         if visit.passes == 2:  # a generator's loop begins before it is known who goes on asking
-            stack = _stack(frame)
+            stack = dict(traceback.walk_stack(frame))
             visit.outer = [other for other in self._open.values() if other.frame in stack and other is not visit]
         if visit.passes <= LIKELY:
-            visit.draws = visit.draws or self._position() != visit.began_at
+            visit.draws = visit.draws or self.program.streams.position() != visit.began_at
             self._look(visit, Scope(frame))
         self._consider(visit)
 
@@ -254,13 +255,6 @@ class _Survey:
             return visit.ended or visit.passes >= CLEAR
         return visit.passes >= (LIKELY if moved else ENDLESS)
 
-    def _position(self) -> tuple[Any, ...]:
-        return self.program.streams.position()
-
-
-def _stack(frame: FrameType | None) -> list[FrameType]:
-    return [frame, *_stack(frame.f_back)] if frame else []
-
 
 def counters(loop: Statement) -> set[str]:
     """Return the variables that count a loop's passes, or that it takes from an iterator."""
@@ -276,8 +270,7 @@ def drawn_in_advance(loop: Statement) -> list[Statement]:
     names = {syntax.root(part) for part in indexed if syntax.reads(part.slice) & counting}
     if isinstance(loop.node, ast.For) and "range" not in ast.unparse(loop.node.iter):
         names |= syntax.reads(loop.node.iter)
-    before = loop.suite.statements[: loop.suite.statements.index(loop)]
-    arrays = [statement for statement in before if isinstance(statement.node, ast.Assign)]
+    arrays = [statement for statement in loop.preceding if isinstance(statement.node, ast.Assign)]
     feeding = syntax.feeding([statement.node for statement in arrays], names - syntax.changes(loop.node))
     drawing = [statement for statement in arrays if statement.node in feeding and _draws_values(statement.node)]
     return [*drawing, loop] if isinstance(loop.node, ast.For) and _draws_values(loop.node.iter) else drawing

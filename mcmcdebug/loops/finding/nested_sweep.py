@@ -36,10 +36,9 @@ def _is_switch(node: ast.stmt, runs: FreeRuns) -> bool:
     """Tell whether a statement is an ``if`` on an option, which no pass can change."""
     if not isinstance(node, ast.If) or syntax.calls(node.test):
         return False
-    suite = runs.program.suite(runs.layout.body[0])
-    changed = syntax.changes(runs.program.statements[runs.layout.loop].node)
+    changed = syntax.changes(runs.loop.node)
     changed |= {place.variable for place in changing(runs.passes)}
-    return not syntax.reads(node.test) & changed.union(*(syntax.changes(other.node) for other in suite.statements))
+    return not syntax.reads(node.test) & changed.union(*(syntax.changes(other.node) for other in runs.body.statements))
 
 
 def within(runs: FreeRuns, suite: Suite) -> LoopLayout:

@@ -14,6 +14,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from mcmcdebug.loops.running import pools, syntax
+from mcmcdebug.source.watching import plugged_in
 
 # Stands for the board until the code is compiled. As a constant, it adds no name to the user's module.
 _PLACEHOLDER = "<mcmcdebug board>"
@@ -72,6 +73,11 @@ class Statement:
         return isinstance(self.node, ast.Pass)
 
     @property
+    def preceding(self) -> list["Statement"]:
+        """The statements before it in its suite."""
+        return self.suite.statements[: self.suite.statements.index(self)]
+
+    @property
     def following(self) -> "Statement":
         """The next statement of its suite. Only our mark at the end of a suite has none."""
         return self.suite.statements[self.suite.statements.index(self) + 1]
@@ -119,19 +125,7 @@ class Board:
         then(rewritten)
         self.watched = bytes(len(self.statements))
         code = compile(ast.fix_missing_locations(rewritten), file, "exec", dont_inherit=True)
-        return self._plugged_in(code)
-
-    def flags(self, numbers: "frozenset[int] | set[int]") -> bytes:
-        """Return the value of `watched` for these statements."""
-        return bytes(number in numbers for number in range(len(self.statements)))
-
-    def _plugged_in(self, code: CodeType) -> CodeType:
-        def plugged(constant: Any) -> Any:
-            if isinstance(constant, CodeType):
-                return self._plugged_in(constant)
-            return self if isinstance(constant, str) and constant == _PLACEHOLDER else constant
-
-        return code.replace(co_consts=tuple(map(plugged, code.co_consts)))
+        return plugged_in(code, _PLACEHOLDER, self)
 
 
 @dataclass

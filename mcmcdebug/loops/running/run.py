@@ -26,7 +26,6 @@ class Watch(NamedTuple):
     forced: Mapping[int, bool] = MappingProxyType({})
 
 
-_UNFORCED: dict[int, bool] = {}
 NO_WATCH = Watch(frozenset(), lambda statement, frame: True)
 
 
@@ -101,7 +100,8 @@ def _refuse(statement: Statement, frame: FrameType) -> bool:
 
 @lru_cache(maxsize=64)
 def _flags(board: Board, numbers: frozenset[int]) -> bytes:
-    return board.flags(numbers)
+    """Return the value of `Board.watched` for these statements."""
+    return bytes(number in numbers for number in range(len(board.statements)))
 
 
 @lru_cache(maxsize=64)
@@ -212,7 +212,7 @@ class Cursor(Run):
         try:
             self.resume(_union(self._always, watch.numbers), self._listen)
         finally:
-            board.forced = _UNFORCED
+            board.forced = NO_WATCH.forced
         if not self.alive:
             self._finish()
 

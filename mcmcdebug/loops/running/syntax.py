@@ -30,6 +30,12 @@ def stores(node: ast.AST) -> list[ast.expr]:
     return [part for part in in_scope(node) if isinstance(part, kinds) and isinstance(part.ctx, ast.Store)]
 
 
+def local_names(scope: ast.AST) -> set[str]:
+    """Return the names that the body of a function or a module binds, and those of all arguments inside it."""
+    arguments = {node.arg for node in ast.walk(scope) if isinstance(node, ast.arg)}
+    return arguments.union(*map(binds, scope.body))  # type: ignore[attr-defined]
+
+
 def looks_random(node: ast.AST) -> bool:
     """Tell whether something inside is called by the name of a random draw."""
     return any(last_name(call) in DRAWS for call in calls(node))
@@ -38,7 +44,7 @@ def looks_random(node: ast.AST) -> bool:
 def drawing(nodes: Sequence[ast.stmt]) -> set[str]:
     """Return the names that these statements give to anything that may draw when it is called."""
     imports = [alias for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names]
-    names = {_bound(alias) for alias in imports if alias.name in DRAWS}
+    names = {name for alias in imports if alias.name in DRAWS for name in binds(alias)}
     while more := {name for node in nodes if may_draw(node, names) for name in _callables(node)} - names:
         names |= more
     return names
@@ -62,9 +68,9 @@ def display_names(tree: ast.Module) -> set[str]:
     nodes, names = list(ast.walk(tree)), {"print", "display", "clear_output"}
     for node in nodes:
         if isinstance(node, ast.Import):
-            names |= {_bound(alias) for alias in node.names if alias.name.partition(".")[0] in _PLOTTING}
+            names.update(*(binds(alias) for alias in node.names if alias.name.partition(".")[0] in _PLOTTING))
         elif isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] in _PLOTTING | {"pylab"}:
-            imported = set(map(_bound, node.names))
+            imported = binds(node)
             is_pylab = (node.module or "").endswith("pylab")
             names |= _PYLAB if "*" in imported else imported & _PYLAB if is_pylab else imported
     figures: set[ast.AST] = set()
@@ -97,7 +103,3 @@ def calls_in_arguments(node: ast.stmt, display: set[str]) -> list[ast.expr]:
 def _makes_figure(node: ast.Assign, plotting: set[str]) -> bool:
     makers = {"figure", "subplot", "subplots", "add_subplot", "gca", "gcf", "axes", "twinx"}
     return isinstance(node.value, ast.Call) and root(node.value) in plotting and last_name(node.value) in makers
-
-
-def _bound(alias: ast.alias) -> str:
-    return (alias.asname or alias.name).partition(".")[0]

@@ -46,7 +46,6 @@ class Index(NamedTuple):
 
     text: str
     parts: tuple[int | tuple[int | None, ...], ...]
-    is_index: bool = True
 
     @property
     def key(self) -> Any:

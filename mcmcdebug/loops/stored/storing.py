@@ -192,15 +192,14 @@ class Review:
         return []
 
     def _is_in_a_pass(self, statement: Statement) -> bool:
-        loop = self.driver.program.statements[self.driver.layout.loop]
         function = statement.suite
         while function.parent is not None:
             function = function.parent.suite
-        return statement.lies_in(loop) or function.number in self.run.entered
+        return statement.lies_in(self.driver.loop) or function.number in self.run.entered
 
     def _other_use(self, kept: Kept) -> Statement | None:
         """Return a statement of the loop that keeps the param elsewhere, adds it to a sum, or hands it on."""
-        loop, names = self.driver.program.statements[self.driver.layout.loop], self._names(kept.param)
+        loop, names = self.driver.loop, self._names(kept.param)
         own = {statement for statement, _ in self._stores_into(kept)}
         for statement in (each for each in self.driver.program.statements if each.lies_in(loop) and each not in own):
             node = statement.node
