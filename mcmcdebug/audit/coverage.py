@@ -25,7 +25,7 @@ from mcmcdebug.core.marks import Line, parsed
 from mcmcdebug.core.sampler import Memory
 from mcmcdebug.core.values import Case
 from mcmcdebug.execution.context import Context
-from mcmcdebug.source.names import calls
+from mcmcdebug.source.syntax import calls
 from mcmcdebug.structure.sampler.memory.late_sweeps import Aging, aging
 from mcmcdebug.tape.redirect import is_paused
 from mcmcdebug.tape.tape import Tape

@@ -9,7 +9,7 @@ import numpy as np
 from mcmcdebug.core.signatures import unwrapped
 from mcmcdebug.execution.reach import codes_in
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.source.names import FUNCTIONS, reads
+from mcmcdebug.source.syntax import FUNCTIONS, reads
 from mcmcdebug.source.text import Text
 
 # Each is multiplied by another power of this, so that no two stay in proportion.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcmcdebug.core.boundary import is_our_module
-from mcmcdebug.source import names
+from mcmcdebug.source import syntax
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import numeric
 
@@ -67,7 +67,7 @@ class Scope:
         function = self.text.scope(self.node)
         everywhere = {ast.unparse(node) for node in ast.walk(self.text.tree) if _is_read(node)}
         in_function = {ast.unparse(node) for node in ast.walk(function) if _is_read(node)}
-        own = names.binds(ast.Module(_body(function), [])) | {
+        own = syntax.binds(ast.Module(_body(function), [])) | {
             a.arg for a in ast.walk(function) if isinstance(a, ast.arg)
         }
         found: dict[str, Term] = {}
@@ -92,7 +92,7 @@ class Scope:
             if isinstance(value, np.ndarray | list | tuple):
                 yield f"len({name})", 0.2
         for node in ast.walk(function):
-            if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and not names.calls(node):
+            if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and not syntax.calls(node):
                 yield self.text.written(node), 0.1
 
     def _value(self, text: str) -> Any:
@@ -126,10 +126,10 @@ def _counters(function: ast.AST) -> set[str]:
     ]
     loops = (node for node in ast.walk(function) if isinstance(node, ast.For))
     for loop in loops:
-        is_pair = isinstance(loop.target, ast.Tuple) and names.last_name(loop.iter) == "enumerate"
-        if is_pair or names.last_name(loop.iter) != "zip":
+        is_pair = isinstance(loop.target, ast.Tuple) and syntax.last_name(loop.iter) == "enumerate"
+        if is_pair or syntax.last_name(loop.iter) != "zip":
             counted.append(loop.target.elts[0] if is_pair and isinstance(loop.target, ast.Tuple) else loop.target)
-    return set(map(names.root, counted))
+    return set(map(syntax.root, counted))
 
 
 def _is_one(node: ast.expr) -> bool:

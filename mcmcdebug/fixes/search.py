@@ -21,7 +21,7 @@ from mcmcdebug.fixes.edit import Edit
 from mcmcdebug.fixes.scope import Scope
 from mcmcdebug.marks.experiments import Experiments
 from mcmcdebug.marks.ranking import Inquiry, Measure, Suspect
-from mcmcdebug.source.names import calls
+from mcmcdebug.source.syntax import calls
 from mcmcdebug.source.watching import numeric
 
 # Edits are sought at so many sites, and valued at so many of the times that a site is evaluated in one run.

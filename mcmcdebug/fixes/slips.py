@@ -14,7 +14,7 @@ import numpy as np
 
 from mcmcdebug.fixes.edit import Edit, grouped
 from mcmcdebug.fixes.scope import READ, Scope, Term
-from mcmcdebug.source.names import binds, last_name, reads
+from mcmcdebug.source.syntax import binds, last_name, reads
 from mcmcdebug.source.text import Text
 
 _SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}

@@ -14,8 +14,8 @@ from mcmcdebug.core.values import Case, clone
 from mcmcdebug.execution.context import Context
 from mcmcdebug.marks.copies import reached, watched
 from mcmcdebug.marks.experiments import Experiments
-from mcmcdebug.source import names
-from mcmcdebug.source.slicing import feeding
+from mcmcdebug.source import syntax
+from mcmcdebug.source.syntax import feeding
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import Expression, Seen
 from mcmcdebug.structure.sampler.groups import SamplerStructure, UpdateGroup
@@ -52,7 +52,7 @@ class Coverage:
         }
         step = {text.statement(node) for text, node in inside}
         before = list(takewhile(lambda statement: statement not in step, dict.fromkeys(statements.values())))
-        unread = set(before) - set(feeding(before, set().union(*map(names.reads, step))))
+        unread = set(before) - set(feeding(before, set().union(*map(syntax.reads, step))))
         lines, caller = set(), None
         for seen in reversed(log):  # a helper's values come just before that of its call
             if (caller := statements.get(seen.number, caller)) not in unread:

@@ -10,7 +10,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.signatures import name_of
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.source.names import last_name
+from mcmcdebug.source.syntax import last_name
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import Change, Endless, Seen, Watcher
 from mcmcdebug.tape.tape import Untaped

@@ -16,7 +16,7 @@ import numpy as np
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Floats
 from mcmcdebug.marks.experiments import FETCHING, Experiments, Site
-from mcmcdebug.source.names import calls, last_name
+from mcmcdebug.source.syntax import calls, last_name
 from mcmcdebug.source.watching import Change, Seen
 
 # A weight is multiplied by these: if another value mends the error, if the expression also feeds something that is

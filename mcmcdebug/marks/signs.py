@@ -11,7 +11,7 @@ from mcmcdebug.core.values import Case, clone, leaves
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.marks.experiments import Site
 from mcmcdebug.marks.ranking import Marks
-from mcmcdebug.source import names
+from mcmcdebug.source import syntax
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import Expression
 
@@ -23,9 +23,9 @@ _GREEDY = frozenset({"argmax", "argmin", "nanargmax", "idxmax"})
 def without_chance(ran: Sequence[Expression]) -> Marks:
     """Mark what keeps a step from being random: a seed, or the likeliest value in place of a draw."""
     calls = [(Line(text.file, node.lineno), node) for text, node in ran if isinstance(node, ast.Call)]
-    seeds = {line: "seeds a generator in every call" for line, c in calls if names.last_name(c) in _SEEDING and c.args}
+    seeds = {line: "seeds a generator in every call" for line, c in calls if syntax.last_name(c) in _SEEDING and c.args}
     greedy = {
-        line: "takes the likeliest value, and makes no draw" for line, c in calls if names.last_name(c) in _GREEDY
+        line: "takes the likeliest value, and makes no draw" for line, c in calls if syntax.last_name(c) in _GREEDY
     }
     return seeds or greedy
 
@@ -49,9 +49,9 @@ def picking_coordinates(ran: Sequence[Expression]) -> Marks:
     for text, statement in _statements(ran):
         for target in _targets(statement):
             if isinstance(target, ast.Subscript) and not isinstance(getattr(target.slice, "value", None), str):
-                index = names.reads(target.slice)
+                index = syntax.reads(target.slice)
                 setting = (s for t, s in _statements(ran) if t is text and text.scope(s) is text.scope(statement))
-                sources = [other for other in setting if index & set().union(*map(names.binds, _targets(other)))]
+                sources = [other for other in setting if index & set().union(*map(syntax.binds, _targets(other)))]
                 marks |= {Line(text.file, s.lineno): "picks the coordinates to set" for s in sources or [statement]}
     return marks
 
@@ -60,7 +60,7 @@ def setting(ran: Sequence[Expression], variables: Collection[str], caches: Colle
     """Mark the statements that give some variables their new values, those that set a cache too coming last."""
     alone, both = Marks(), Marks()
     for text, statement in _statements(ran):
-        held, line = set(map(names.last_name, _targets(statement))), Line(text.file, statement.lineno)
+        held, line = set(map(syntax.last_name, _targets(statement))), Line(text.file, statement.lineno)
         if held.isdisjoint(variables):
             continue
         if held.isdisjoint(caches):
@@ -73,25 +73,25 @@ def setting(ran: Sequence[Expression], variables: Collection[str], caches: Colle
 def reading(ran: Sequence[Expression], copies: Collection[str]) -> Marks:
     """Mark the statements that use some attributes which are never brought up to date, and that do not set them."""
     unset = set(copies) - _stored(ran)
-    found = (Line(text.file, text.statement(node).lineno) for text, node in ran if names.last_name(node) in unset)
+    found = (Line(text.file, text.statement(node).lineno) for text, node in ran if syntax.last_name(node) in unset)
     return dict.fromkeys(found, "uses a copy that is never brought up to date")
 
 
 def is_starting_value(site: Site, ran: Sequence[Expression]) -> bool:
     """Tell whether a site of the set-up is given to a variable that the step goes on to set."""
-    return not _stored(ran).isdisjoint(map(names.last_name, _targets(site.text.statement(site.node))))
+    return not _stored(ran).isdisjoint(map(syntax.last_name, _targets(site.text.statement(site.node))))
 
 
 def left_stale(set_up: Sequence[Site], wrong: Sequence[ast.expr], ran: Sequence[Expression]) -> Marks:
     """Mark a cache that the `wrong` expressions read, that follows from what the step sets, and that it never sets."""
-    stored, read = _stored(ran), {names.last_name(node) for top in wrong for node in ast.walk(top)}
+    stored, read = _stored(ran), {syntax.last_name(node) for top in wrong for node in ast.walk(top)}
     for site in (site for site in set_up if site.seen[0].value.dtype.kind == "f" or site.seen[0].value.ndim):
-        held = {names.last_name(target) for target in _targets(site.text.statement(site.node))}
-        sources = {names.last_name(node) for node in ast.walk(site.node)}
+        held = {syntax.last_name(target) for target in _targets(site.text.statement(site.node))}
+        sources = {syntax.last_name(node) for node in ast.walk(site.node)}
         if len(held) == 1 and held <= read - stored and sources & stored and sources.isdisjoint(_MEASURING):
             # It belongs where a move is accepted, or else beside the other caches that the step keeps up.
             statements = _statements(ran)
-            judging = [(t, s) for t, s in statements if isinstance(s, ast.If) and names.calls(s.test)]
+            judging = [(t, s) for t, s in statements if isinstance(s, ast.If) and syntax.calls(s.test)]
             kept_up = [(t, s) for t, s in statements if isinstance(s, ast.AugAssign)]
             marks = {Line(t.file, s.lineno): f"leaves `{min(held)}` as it was" for t, s in judging[-1:] or kept_up[-1:]}
             return marks | {site.line: "is worked out once, from a state that then changes"}
@@ -100,14 +100,14 @@ def left_stale(set_up: Sequence[Site], wrong: Sequence[ast.expr], ran: Sequence[
 
 def overwritten(wrong: Sequence[ast.expr], ran: Sequence[Expression]) -> Marks:
     """Mark where a variable that the `wrong` expressions read is set again, before its last value was ever read."""
-    read, marks = set().union(*map(names.reads, wrong)), Marks()
+    read, marks = set().union(*map(syntax.reads, wrong)), Marks()
     for text, statement in _statements(ran):
-        held = names.binds(statement) & read if isinstance(statement, ast.Assign) else set()
+        held = syntax.binds(statement) & read if isinstance(statement, ast.Assign) else set()
         if len(held) == 1 and not isinstance(getattr(statement, "value", None), ast.Constant | ast.Name):
             body = getattr(text.parents[statement], "body", [])
             later = body[body.index(statement) + 1 :] if statement in body else []
-            after = next((other for other in later if held & (names.reads(other) | names.binds(other))), None)
-            if isinstance(after, ast.Assign) and not held & names.reads(after):
+            after = next((other for other in later if held & (syntax.reads(other) | syntax.binds(other))), None)
+            if isinstance(after, ast.Assign) and not held & syntax.reads(after):
                 marks[Line(text.file, after.lineno)] = f"overwrites a `{min(held)}` that was never used"
     return marks
 
@@ -122,7 +122,7 @@ def proposing(ran: Sequence[Expression], draws: Collection[ast.expr]) -> Marks:
 def _stored(ran: Sequence[Expression]) -> set[str]:
     """Return what a step sets, in either arm of any branch that it came to."""
     inner = (node for _, statement in _statements(ran) for node in ast.walk(statement) if isinstance(node, ast.stmt))
-    return {names.last_name(target) for statement in inner for target in _targets(statement)} - {""}
+    return {syntax.last_name(target) for statement in inner for target in _targets(statement)} - {""}
 
 
 def swapping(ran: Sequence[Expression], is_array: Callable[[ast.expr], bool]) -> Marks:
@@ -142,9 +142,9 @@ def swapping(ran: Sequence[Expression], is_array: Callable[[ast.expr], bool]) ->
 def retrying(ran: Sequence[Expression]) -> Marks:
     """Mark where a step calls itself, as to try again after a refusal."""
     calls = ((text, node) for text, node in ran if isinstance(node, ast.Call))
-    own = ((text, node) for text, node in calls if names.last_name(node) == getattr(text.scope(node), "name", None))
+    own = ((text, node) for text, node in calls if syntax.last_name(node) == getattr(text.scope(node), "name", None))
     again = (
-        (text, node) for text, node in own if names.reads(node) - {names.root(node)} <= _parameters(text.scope(node))
+        (text, node) for text, node in own if syntax.reads(node) - {syntax.root(node)} <= _parameters(text.scope(node))
     )
     return {Line(text.file, node.lineno): "tries again, where a refused move must stay put" for text, node in again}
 
@@ -183,7 +183,7 @@ def _form(function: ast.FunctionDef) -> tuple[str, ...]:
 
 def _named(node: ast.expr) -> str:
     """Name the function in ``f``, ``Chain.f``, ``md.Update(f)`` or ``partial(f)``."""
-    return _named(node.args[0]) if isinstance(node, ast.Call) and node.args else names.last_name(node)
+    return _named(node.args[0]) if isinstance(node, ast.Call) and node.args else syntax.last_name(node)
 
 
 def _texts(updates: Sequence[Update]) -> Iterator[Text]:

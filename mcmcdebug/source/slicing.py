@@ -1,7 +1,7 @@
 """Slice the user's source backwards: find the statements that a name's value may come from."""
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from types import FrameType
 from typing import Any
@@ -9,22 +9,12 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.marks import Line
-from mcmcdebug.source.names import calls, changes, in_scope, last_name, reads
+from mcmcdebug.source.syntax import calls, changes, in_scope, last_name, reads
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import numeric
 
 # Draws whose first argument may well be negative.
 _LOCATED = frozenset({"normal", "gauss", "lognormal", "laplace", "logistic", "multivariate_normal", "uniform", "rvs"})
-
-
-def feeding(statements: Iterable[ast.stmt], wanted: set[str]) -> list[ast.stmt]:
-    """Return those of `statements`, in order, on which the names `wanted` after them may depend."""
-    wanted, kept = set(wanted), []
-    for statement in reversed(list(statements)):
-        if changes(statement) & wanted:
-            kept.append(statement)
-            wanted |= reads(statement)
-    return kept[::-1]
 
 
 def origin(frames: Sequence[tuple[FrameType, int]]) -> Line | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcmcdebug.source.names import last_name
+from mcmcdebug.source.syntax import last_name
 from mcmcdebug.source.text import Text
 
 # Stands for the watcher until the code is compiled. As a constant, it adds no name to the user's module.

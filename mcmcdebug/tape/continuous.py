@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from mcmcdebug.tape.law import Law, by_tails, chance_below, from_tails, where_inside
+from mcmcdebug.tape.draw import Law, by_tails, chance_below, from_tails, where_inside
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from mcmcdebug.core.values import Floats
-from mcmcdebug.tape.law import Law, chance_below, where_inside
+from mcmcdebug.tape.draw import Law, chance_below, where_inside
 
 # A wider choice than this is most likely the seed of another generator.
 MOST_OPTIONS = 100_000

@@ -11,8 +11,7 @@ import numpy as np
 
 from mcmcdebug.core.boundary import is_entry, is_ours, is_users
 from mcmcdebug.core.values import Floats
-from mcmcdebug.tape.draw import Call, Draw
-from mcmcdebug.tape.law import Law
+from mcmcdebug.tape.draw import Call, Draw, Law
 from mcmcdebug.tape.noted import Noted
 from mcmcdebug.tape.tape import Tape, Untaped
 

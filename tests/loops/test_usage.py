@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
+from mcmcdebug.loops.finding.locating import plain_name
+from mcmcdebug.loops.state.places import Attribute, Place, Row, Selection, parse
 from tests.loops.gibbs_shapes import plain
 from tests.loops.normal import MODEL, assert_steps_are_the_conditionals, draw_mu, draw_tau, opened
 
@@ -130,3 +132,13 @@ def test_only_what_has_a_missing_params_shape_is_suggested(shape, suggested):
         opened(md.Loop(program), model)
     assert f"names={{'other': {next(iter(suggested), 'variable')!r}}}" in str(error.value)
     assert not suggested or re.findall(r"^    (\S+)", str(error.value), re.MULTILINE) == suggested
+
+
+@pytest.mark.parametrize("axis", range(5))
+def test_a_history_is_suggested_by_a_name_that_can_be_given(axis):
+    history = Place("self", (Attribute("trace"),))
+    assert parse(plain_name(history.then(Row(axis, 0)))) == history
+
+
+def test_a_selection_is_not_the_attribute_of_the_same_name():
+    assert Place("y", (Selection("missing"),)) != Place("y", (Attribute("missing"),))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.chains import agreement
+from mcmcdebug.chains import diagnosis
 from mcmcdebug.chains.diagnosis import GOOD_ESS, Quantity, worst_first
 from mcmcdebug.chains.readers.columns import array_name
 from mcmcdebug.core.draws import Draws
@@ -67,7 +67,7 @@ def suspects(arrays: Arrays) -> list[Suspect]:
     """Return the coordinates that are finite and vary, the likeliest to have mixed badly first."""
     found = []
     for name, array in arrays.items():
-        scores = agreement.suspicion(flat(array))
+        scores = diagnosis.suspicion(flat(array))
         found += [Suspect(float(scores[column]), name, int(column)) for column in np.flatnonzero(scores >= 0)]
     return sorted(found, key=lambda suspect: -suspect.score)
 
@@ -78,7 +78,7 @@ def measure(arrays: Arrays, ranked: list[Suspect] | None = None) -> list[Quantit
     chains, draws = next(iter(arrays.values())).shape[:2]
     most = min(max(ROWS_MEASURED // (chains * draws), FEWEST_MEASURED), MOST_MEASURED)
     # The variance of a stretch's mean is about the number of stretches over the effective sample size.
-    healthy = agreement.BATCHES * chains / PLAINLY_HEALTHY_ESS
+    healthy = diagnosis.BATCHES * chains / PLAINLY_HEALTHY_ESS
     leaders: dict[str, Suspect] = {}
     for suspect in ranked:
         if suspect.score > healthy and len(leaders) < MOST_VARIABLES:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcmcdebug.chains import agreement, causes, diagnosis, levels, plots
+from mcmcdebug.chains import causes, diagnosis, levels, plots
 from mcmcdebug.chains.diagnosis import Cause, Quantity
 from mcmcdebug.chains.running import acceptance, chainsets, divergences, remedies
 from mcmcdebug.chains.running.chainsets import ChainSet
@@ -62,7 +62,7 @@ def run(context: Context) -> Iterator[Record]:
     if "mixing" not in context.settings.named and all(map(_plainly_mixes, chain_sets)):
         text = f"on {len(chain_sets)} simulated data sets, under {BETWEEN_HALVES:.0%} of each quantity's variance"
         yield Entry(culprit, "passed", f"{text} lies between the halves of the chains")
-        yield _paths(chain_sets[0], agreement.suspects(chain_sets[0].table, 1)[0])
+        yield _paths(chain_sets[0], diagnosis.suspects(chain_sets[0].table, 1)[0])
         return
     measured = _measured(chain_sets)
     chosen, suspect = _telling(measured, len(chain_sets))
@@ -88,7 +88,7 @@ def _stuck(chain_sets: Sequence[ChainSet]) -> list[tuple[ChainSet, Run]]:
 
 def _plainly_mixes(chain_set: ChainSet) -> bool:
     """On simulated data the figures themselves matter little, and ArviZ takes longer to load than a small check."""
-    halves, stretches = (agreement.suspicion(chain_set.table, n).max(initial=-1) for n in (2, agreement.BATCHES))
+    halves, stretches = (diagnosis.suspicion(chain_set.table, n).max(initial=-1) for n in (2, diagnosis.BATCHES))
     return chain_set.truth is not None and bool(0 <= halves < BETWEEN_HALVES and stretches < BETWEEN_STRETCHES)
 
 
@@ -103,7 +103,7 @@ def _measured(chain_sets: Sequence[ChainSet]) -> list[Measured]:
 
 
 def _most_suspect(chain_set: ChainSet) -> dict[int, Quantity]:
-    found = ((column, _quantity(chain_set, column)) for column in agreement.suspects(chain_set.table, MEASURED))
+    found = ((column, _quantity(chain_set, column)) for column in diagnosis.suspects(chain_set.table, MEASURED))
     return dict(sorted((pair for pair in found if not np.isnan(pair[1].bulk)), key=lambda pair: pair[1].bulk))
 
 
@@ -133,7 +133,7 @@ def _bad_leaders(chain_set: ChainSet) -> list[int]:
     """Return the most suspect column of each variable, if it mixes badly."""
     table, columns = chain_set.table, chain_set.watch.columns
     leaders: dict[str, int] = {}
-    for column in agreement.suspects(table, len(columns)):
+    for column in diagnosis.suspects(table, len(columns)):
         leaders.setdefault(columns[column].variable, column)
     return [column for column in leaders.values() if _is_bad(_quantity(chain_set, column))]
 
@@ -169,7 +169,7 @@ def _causes(context: Context, chain_set: ChainSet, slow: list[Quantity]) -> list
     """Bad steps come first: until they are mended, the draws show little of the posterior's shape."""
     found = list(acceptance.bad_steps(context, slow))
     columns = chain_set.watch.columns
-    ranked = [i for i in agreement.suspects(chain_set.table, len(columns)) if columns[i].place is not None]
+    ranked = [i for i in diagnosis.suspects(chain_set.table, len(columns)) if columns[i].place is not None]
     quantities = {column: _quantity(chain_set, column) for column in ranked}
     variables: dict[str, list[Quantity]] = {name: [] for name in _variables(chain_set, ranked)}
     for column in sorted(ranked):
@@ -192,8 +192,8 @@ def _at_rest(chain_set: ChainSet, chain: Run) -> bool:
     """Tell whether a chain moves about freely, yet has stopped climbing."""
     assert chain.levels is not None
     half = len(chain.levels) // 2
-    late, shares = chain.levels[half:], [agreement.suspicion(chain.table[None, half:])]
-    shares += [agreement.suspicion(other.draws[None]) for other in chain_set.runs if not chain_set.lags(other)]
+    late, shares = chain.levels[half:], [diagnosis.suspicion(chain.table[None, half:])]
+    shares += [diagnosis.suspicion(other.draws[None]) for other in chain_set.runs if not chain_set.lags(other)]
     # Something that creeps in this chain and in the good ones too is slow wherever it is.
     if np.median(shares[1:] or [0 * shares[0]], axis=0)[shares[0] > CREEPING].max(initial=0) > CREEPING:
         return False
@@ -215,7 +215,7 @@ def _local_maximum(context: Context, chain_sets: Sequence[ChainSet], stuck: list
         remedy = f"what worked every time: {'; '.join(worked)}" if worked else f"no remedy worked every time: {remedy}"
     words = Words("local_maximum", "chains get stuck in a local maximum", remedy, facts, each="start better, or anneal")
     # Labels that follow a stuck mean disagree more sharply than it does, and must not crowd it out.
-    columns = _bad_leaders(chain_set) or agreement.suspects(chain_set.table, MEASURED)
+    columns = _bad_leaders(chain_set) or diagnosis.suspects(chain_set.table, MEASURED)
     return _finding(context.user.whole, words, chain_set, columns)
 
 

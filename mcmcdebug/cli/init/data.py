@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mcmcdebug.cli.init.source import Script
 from mcmcdebug.cli.init.state import noise_in_advance
-from mcmcdebug.loops.running import syntax
+from mcmcdebug.source import syntax
 
 _READS_A_FILE = re.compile(r"load|read|fetch|genfromtxt|fromfile|open$|get_rdataset")
 # A shorter list of numbers, or one with such a name, is a prior, a start or a setting.

@@ -10,7 +10,8 @@ from pathlib import Path
 from mcmcdebug.cli.init import data, state
 from mcmcdebug.cli.init.source import Script
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.loops.running import notebook, syntax
+from mcmcdebug.loops.running import notebook
+from mcmcdebug.source import syntax
 
 _GENERATOR = re.compile(r"rng|prng|random_state|generator|seed$")
 _PASSES = re.compile(r"(n|num)?_?(it|iter\w*|sweeps|steps|samples|draws|sims?)$", re.IGNORECASE)

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.loops.running import notebook, script, syntax
-from mcmcdebug.source import cells
+from mcmcdebug.loops.running import notebook, script
+from mcmcdebug.source import cells, syntax
 
 _NOT_DRAWS = frozenset({"seed", "default_rng", "RandomState", "Generator", "SeedSequence", "get_state", "set_state"})
 # Where `gamma`, `beta` and `power` are functions of mathematics.

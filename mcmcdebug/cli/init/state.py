@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from mcmcdebug.cli.init.source import Script
-from mcmcdebug.loops.running import syntax
+from mcmcdebug.source import syntax
 
 _MAKES_DATA = re.compile(r"simul|generat|make|synth|data|__init__", re.IGNORECASE)
 # What a step returns beside the new state.

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.values import Params, flatten
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import LoopLayout, Watch
 from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import Index, Item, Place, Scope
 from mcmcdebug.loops.state.variables import Holder, Variable
+from mcmcdebug.source import syntax
 
 _VALUE = "__mcmcdebug_value__"
 

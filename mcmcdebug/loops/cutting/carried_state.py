@@ -15,8 +15,8 @@ from mcmcdebug.loops.cutting.cuts import Cutter, Step
 from mcmcdebug.loops.cutting.driver import Segment, Start
 from mcmcdebug.loops.cutting.replay_test import Approach, ReplayTest
 from mcmcdebug.loops.finding.main_loop import counters
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.state.places import Place
+from mcmcdebug.source import syntax
 
 
 class CannotOpen(Exception):

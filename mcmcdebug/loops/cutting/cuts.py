@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from mcmcdebug.loops.cutting.driver import Segment
 from mcmcdebug.loops.cutting.replay_test import Approach, ReplayTest
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.state.places import Place
+from mcmcdebug.source import syntax
 from mcmcdebug.source.cells import lines_named
 
 

@@ -8,9 +8,9 @@ from typing import TypeGuard
 from mcmcdebug.loops.cutting.replay_test import ReplayTest
 from mcmcdebug.loops.finding import counts, other_loops
 from mcmcdebug.loops.finding.main_loop import counters
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Suite
 from mcmcdebug.loops.running.run import LoopLayout
+from mcmcdebug.source import syntax
 
 
 def unmet(replay: ReplayTest, met: Collection[int] = ()) -> list[Suite]:

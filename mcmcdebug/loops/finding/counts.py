@@ -10,11 +10,11 @@ import numpy as np
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.loops.finding.free_run import FreeRuns, Snapshot
 from mcmcdebug.loops.finding.main_loop import counters
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import LoopLayout, Reset
 from mcmcdebug.loops.state.places import Attribute, Place
+from mcmcdebug.source import syntax
 
 # The set-up is run for every new state, and may fill an array with a row for each pass. A count above the first
 # number is brought down to the second, and those that go with it in proportion, but not below the third.

@@ -18,7 +18,6 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Floats, clone
 from mcmcdebug.loops.finding import histories
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import Cursor, Guarded, LoopLayout, Watch
@@ -26,6 +25,7 @@ from mcmcdebug.loops.running.streams import is_generator
 from mcmcdebug.loops.state import selections
 from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import Place, Scope
+from mcmcdebug.source import syntax
 
 PASSES = 24
 # A larger array is data, or a record that is written only after burn-in.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.state.places import LAST, LAST_COLUMN, Place, Row, Scope, Step, parse
+from mcmcdebug.source import syntax
 
 Rows = dict[Place, tuple[Step, ...]]
 """For each history, the entries that may hold the state, the oldest first."""

@@ -16,10 +16,10 @@ import numpy as np
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import shown_path
 from mcmcdebug.loops.finding.free_run import FreeRuns, Pass, Value
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.state.places import ENDS, Index, Item, Place, Row, Step
 from mcmcdebug.loops.state.variables import FORMS, Holder, Variable, in_form
 from mcmcdebug.loops.state.wanted import Wanted
+from mcmcdebug.source import syntax
 
 _COPYING = frozenset(
     {"append", "copy", "deepcopy", "array", "list", "tuple", "float", "int", "dict", "replace", "_replace"}
@@ -330,14 +330,7 @@ def _is_counter(place: Place, runs: FreeRuns) -> bool:
 
 def plain_name(place: Place) -> str:
     """Write a place as ``names`` takes it: a history goes by its own name."""
-    return (
-        str(place)
-        .replace("[·]", "")
-        .replace("[-1]", "")
-        .replace("[:, -1]", "")
-        .replace("[:, ·]", "")
-        .replace("[:, :, ·]", "")
-    )
+    return str(place.without_rows)
 
 
 def _shape(shape: tuple[int, ...]) -> str:

@@ -20,13 +20,13 @@ from mcmcdebug.execution.guarding.failures import only_slow
 from mcmcdebug.loops.finding import other_loops
 from mcmcdebug.loops.finding.free_run import reseed
 from mcmcdebug.loops.finding.histories import window
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import Guarded, LoopLayout, Run
 from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import Place, Scope
 from mcmcdebug.loops.state.wanted import Wanted
+from mcmcdebug.source import syntax
 
 # Passes after which a loop is taken for the main one: if it has moved every param; if it has moved some; and in any
 # case. A loop inside another must wait for the last, since the outer one may be the sweep.

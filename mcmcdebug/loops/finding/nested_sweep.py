@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from mcmcdebug.loops.finding.free_run import FreeRuns
 from mcmcdebug.loops.finding.locating import changing
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Suite
 from mcmcdebug.loops.running.run import LoopLayout
+from mcmcdebug.source import syntax
 
 
 def inner_suites(runs: FreeRuns, movers: set[int]) -> Iterator[Suite]:

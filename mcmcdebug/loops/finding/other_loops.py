@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from mcmcdebug.core.marks import shown_path
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.state.places import Place
+from mcmcdebug.source import syntax
 
 
 def of(

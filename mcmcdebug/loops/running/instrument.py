@@ -13,7 +13,8 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
-from mcmcdebug.loops.running import pools, syntax
+from mcmcdebug.loops.running import pools
+from mcmcdebug.source import syntax
 from mcmcdebug.source.watching import plugged_in
 
 # Stands for the board until the code is compiled. As a constant, it adds no name to the user's module.

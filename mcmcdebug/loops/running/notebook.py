@@ -13,7 +13,7 @@ from typing import Any
 
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import shown_path
-from mcmcdebug.loops.running import syntax
+from mcmcdebug.source import syntax
 from mcmcdebug.source.cells import HEADING
 
 _WRAPPERS = frozenset({"time", "timeit", "capture", "prun", "memit", "snakeviz"})

@@ -20,11 +20,11 @@ from mcmcdebug.core.signatures import unwrapped
 from mcmcdebug.core.values import clone, described
 from mcmcdebug.execution.reach import Reachable, codes_in, counterpart, is_numba
 from mcmcdebug.execution.sandbox import box
-from mcmcdebug.loops.running import notebook, pools, script, syntax
+from mcmcdebug.loops.running import notebook, pools, script
 from mcmcdebug.loops.running.instrument import Board, Statement, Suite
 from mcmcdebug.loops.running.streams import Streams, ambient, is_generator
 from mcmcdebug.loops.state import selections
-from mcmcdebug.source import cells
+from mcmcdebug.source import cells, syntax
 
 Inputs = Callable[[Any], Mapping[str, Any]]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from mcmcdebug.core.boundary import is_library
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.values import quoted
-from mcmcdebug.loops.running import syntax
+from mcmcdebug.source import syntax
 
 INPUT = "__mcmcdebug_input__"
 """The global function through which the script gets a copy of an input."""

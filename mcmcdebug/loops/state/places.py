@@ -69,7 +69,7 @@ class Selection(NamedTuple):
     """``[text]``, where the text gives a mask or an array of indices in the program's own terms."""
 
     text: str
-    is_selection: bool = True
+    kind: str = "selection"  # so that it does not equal the attribute of that name
 
 
 Step = Attribute | Item | Index | Row | Selection
@@ -100,9 +100,14 @@ class Place(NamedTuple):
         return Place(self.variable.removeprefix(CALLER), self.path)
 
     @property
+    def without_rows(self) -> "Place":
+        """The history that it is an entry in, or else the place itself."""
+        return Place(self.variable, tuple(step for step in self.path if not is_row(step)))
+
+    @property
     def is_history(self) -> bool:
         """Whether it is one entry in a record of the chain."""
-        return any(isinstance(step, Row) or step in ENDS for step in self.path)
+        return any(map(is_row, self.path))
 
     @property
     def is_selection(self) -> bool:
@@ -154,6 +159,11 @@ def _index_part(node: ast.expr) -> int | tuple[int | None, ...]:
     if isinstance(node, ast.Slice):
         return tuple(None if end is None else int(ast.literal_eval(end)) for end in (node.lower, node.upper, node.step))
     return int(ast.literal_eval(node))
+
+
+def is_row(step: Step) -> bool:
+    """Tell whether a step picks one entry in a record of the chain."""
+    return isinstance(step, Row) or step in ENDS
 
 
 def _written(step: Step) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from mcmcdebug.loops.state.places import ENDS, Attribute, Index, Item, Place, Row, Step, parse
+from mcmcdebug.loops.state.places import Attribute, Index, Item, Place, Row, Step, is_row, parse
 
 # Where each param is an object, as in ``nodes["mu"].value``.
 _VALUE = Attribute("value")
@@ -33,8 +33,7 @@ class Wanted:
     @classmethod
     def of(cls, name: str, written: str | None, shape: tuple[int, ...] | None) -> "Wanted":
         """`written` is what the user gave in ``names``, if anything."""
-        place = Place(name) if written is None else parse(written)
-        place = Place(place.variable, tuple(step for step in place.path if step not in ENDS))  # a history's own name
+        place = Place(name) if written is None else parse(written).without_rows
         cut = len(place.path)
         while cut and _is_numeric(place.path[cut - 1]):
             cut -= 1
@@ -63,7 +62,7 @@ class Wanted:
     def within(self, place: Place) -> tuple[Step, ...]:
         """Return `part` as it applies to a place. In a row of a history, ``chain[:, 0]`` is just ``[0]``."""
         first = self.part[0] if self.part else None
-        rows = [step.axis if isinstance(step, Row) else 0 for step in place.path[-1:] if _is_row(step)]
+        rows = [step.axis if isinstance(step, Row) else 0 for step in place.path[-1:] if is_row(step)]
         if not (rows and isinstance(first, Index) and len(first.parts) > max(1, rows[0])):
             return self.part
         if first.parts[rows[0]] != (None, None, None):
@@ -74,7 +73,7 @@ class Wanted:
         return Index(", ".join(text for text, _ in kept), tuple(part for _, part in kept)), *self.part[1:]
 
     def _rank(self, place: Place) -> tuple[bool, bool, int] | None:
-        path = tuple(step for step in place.path if not _is_row(step))
+        path = place.without_rows.path
         if path[-1:] == (_VALUE,) and _VALUE not in self.whole.path and self.whole.name != _VALUE.name:
             path = path[:-1]
         plain = Place(place.variable, path).unmarked
@@ -89,7 +88,3 @@ class Wanted:
 
 def _is_numeric(step: Step) -> bool:
     return isinstance(step, Index) or (isinstance(step, Item) and isinstance(step.key, int))
-
-
-def _is_row(step: Step) -> bool:
-    return isinstance(step, Row) or step in ENDS

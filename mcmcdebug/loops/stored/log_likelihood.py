@@ -23,11 +23,11 @@ from mcmcdebug.core.results import Finding
 from mcmcdebug.core.values import GATHERED_ROUNDING, Params, clone, same
 from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.finding.free_run import reseed
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.run import Guarded, Watch
 from mcmcdebug.loops.state.places import Place, Scope, place_of
 from mcmcdebug.loops.stored.own_run import OwnRun
+from mcmcdebug.source import syntax
 
 # The states of the program's own run at which its sum is tried.
 STATES = 6

@@ -18,11 +18,11 @@ from mcmcdebug.core.values import Case, Params, alike, flatten
 from mcmcdebug.loops.cutting.driver import Driver, Start
 from mcmcdebug.loops.finding import counts
 from mcmcdebug.loops.finding.free_run import has_diverged, reseed
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import NO_WATCH, Cursor, Guarded, Watch
 from mcmcdebug.loops.state.places import CALLER, MISSING, Item, Place, Scope
+from mcmcdebug.source import syntax
 
 # The run goes on for this many passes after the last change that can be foreseen.
 SETTLED = 300

@@ -12,11 +12,11 @@ from mcmcdebug.core.results import Finding, Witness
 from mcmcdebug.core.values import flatten, quoted, same, show
 from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, failure
 from mcmcdebug.loops.cutting.driver import Driver
-from mcmcdebug.loops.running import syntax
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.stored import records
 from mcmcdebug.loops.stored.own_run import OwnRun
 from mcmcdebug.loops.stored.records import Kept, Kind
+from mcmcdebug.source import syntax
 
 # For each kind of record: what it holds, what was seen, and the remedy.
 _WRONG = {

@@ -14,7 +14,7 @@ import numpy as np
 
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.tape import continuous, discrete
-from mcmcdebug.tape.law import Law
+from mcmcdebug.tape.draw import Law
 from mcmcdebug.tape.noted import Noted
 from mcmcdebug.tape.recorder import Recorder
 from mcmcdebug.tape.seeding import EXACT, integer

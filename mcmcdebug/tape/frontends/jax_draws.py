@@ -13,9 +13,8 @@ from mcmcdebug.core.boundary import delegate, running_lines
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.signatures import accepts
 from mcmcdebug.tape import continuous, discrete
-from mcmcdebug.tape.draw import Draw
+from mcmcdebug.tape.draw import Draw, Law
 from mcmcdebug.tape.frontends.generator import TapeGenerator, is_covariance
-from mcmcdebug.tape.law import Law
 from mcmcdebug.tape.tape import Untaped
 
 Shape = tuple[int, ...] | None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.tape import continuous
-from mcmcdebug.tape.law import Law
+from mcmcdebug.tape.draw import Law
 from mcmcdebug.tape.recorder import Recorder
 from mcmcdebug.tape.swaps import Change
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.tape import continuous, discrete
+from mcmcdebug.tape.draw import Law
 from mcmcdebug.tape.frontends.generator import unsteerable
-from mcmcdebug.tape.law import Law
 from mcmcdebug.tape.noted import Noted
 from mcmcdebug.tape.recorder import Recorder
 from mcmcdebug.tape.seeding import Seeding, integer

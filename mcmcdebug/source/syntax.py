@@ -1,27 +1,93 @@
-"""What can be read off a program's statements without running them."""
+"""What can be read off code without running it: the names that it reads and changes, and what draws or displays."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from mcmcdebug.source.names import FUNCTIONS as FUNCTIONS
-from mcmcdebug.source.names import binds as binds
-from mcmcdebug.source.names import calls as calls
-from mcmcdebug.source.names import changes as changes
-from mcmcdebug.source.names import in_scope as in_scope
-from mcmcdebug.source.names import last_name as last_name
-from mcmcdebug.source.names import mutates as mutates
-from mcmcdebug.source.names import reads as reads
-from mcmcdebug.source.names import root as root
-from mcmcdebug.source.slicing import feeding as feeding
-
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
 
 DRAWS = frozenset(np.random.__all__) | {"rvs", "integers", "gauss", "choices", "randrange"}
 _PLOTTING = frozenset({"matplotlib", "seaborn", "plotly", "corner"})
 # What `from pylab import *` brings in for drawing.
 _PYLAB = frozenset({"plot", "hist", "show", "figure", "subplot", "scatter", "imshow", "title", "xlabel", "ylabel"})
+
+
+def reads(node: ast.AST) -> set[str]:
+    """Return the names whose values are used anywhere inside."""
+    names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load)}
+    return names | {root(part.target) for part in ast.walk(node) if isinstance(part, ast.AugAssign)}
+
+
+def binds(node: ast.AST) -> set[str]:
+    """Return the names that are given a new value in the scope of `node` itself."""
+    names = set()
+    for part in in_scope(node):
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+            names.add(part.id)
+        elif isinstance(part, (*FUNCTIONS, ast.ClassDef)):
+            names.add(part.name)
+        elif isinstance(part, ast.alias):
+            names.add((part.asname or part.name).partition(".")[0])
+    return names
+
+
+def mutates(node: ast.AST) -> set[str]:
+    """Return the names whose values may be changed in place: by a store into them, or by a bare method call."""
+    names = set()
+    for part in in_scope(node):
+        if isinstance(part, ast.Subscript | ast.Attribute) and isinstance(part.ctx, ast.Store):
+            names.add(root(part))
+        elif isinstance(part, ast.Expr) and isinstance(part.value, ast.Call):
+            names.add(root(part.value))
+    return names - {""}
+
+
+def changes(node: ast.AST) -> set[str]:
+    """Return the names that are bound or changed in place."""
+    return binds(node) | mutates(node)
+
+
+def in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Walk a statement, but not into the functions, classes and comprehensions that it defines."""
+    yield node
+    if not isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda)):
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.comprehension):
+                yield from in_scope(child)
+
+
+def root(node: ast.AST) -> str:
+    """Return the name at the start of ``a.b[i].c()``, or nothing."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_name(node: ast.AST) -> str:
+    """Return ``c`` for ``a.b.c``, ``a.c[i]``, ``a["c"]`` and ``a.c()``."""
+    if isinstance(node, ast.Call):
+        return last_name(node.func)
+    if isinstance(node, ast.Subscript):
+        key = node.slice
+        return key.value if isinstance(key, ast.Constant) and isinstance(key.value, str) else last_name(node.value)
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def calls(node: ast.AST) -> list[ast.Call]:
+    """Return every call inside."""
+    return [part for part in ast.walk(node) if isinstance(part, ast.Call)]
+
+
+def feeding(statements: Iterable[ast.stmt], wanted: set[str]) -> list[ast.stmt]:
+    """Return those of `statements`, in order, on which the names `wanted` after them may depend."""
+    wanted, kept = set(wanted), []
+    for statement in reversed(list(statements)):
+        if changes(statement) & wanted:
+            kept.append(statement)
+            wanted |= reads(statement)
+    return kept[::-1]
 
 
 def stores(node: ast.AST) -> list[ast.expr]:
