@@ -1,4 +1,4 @@
-"""Keep the user's code from changing the process in ways that would outlast a check, or end it in silence."""
+"""Keep the user's code from ending the process in silence, or changing it or its open files beyond a check."""
 
 import atexit
 import ctypes
