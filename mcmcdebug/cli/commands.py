@@ -20,7 +20,7 @@ from mcmcdebug.cli import arguments, console
 from mcmcdebug.cli.supervisor import Ending
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.settings import Settings, words
-from mcmcdebug.report import files, listing, terminal
+from mcmcdebug.report import files, patches, terminal
 from mcmcdebug.report.report import Report
 from mcmcdebug.report.wording import printable
 
@@ -234,7 +234,7 @@ def _deliver(report: Report, options: Namespace) -> int:
             _outside_the_sandbox(options, partial(write, path))
             console.show([terminal.Line(text=f"wrote {path}", code=True)])
     if (path := getattr(options, "diff", None)) is not None:
-        if patch := listing.joined(report.findings):
+        if patch := patches.joined(report.findings):
             _outside_the_sandbox(options, partial(files.write, path, patch))
         said = f"wrote {path}, for `git apply`" if patch else f"no fix was proved, so {path} was not written"
         console.show([terminal.Line(text=said, code=True)])

@@ -23,9 +23,10 @@ from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, U
 from mcmcdebug.execution.reach import codes_in
 from mcmcdebug.loops import account, steps, whole_run
 from mcmcdebug.loops.cutting import phases
-from mcmcdebug.loops.cutting.carried_state import CannotOpen, Memory, scale_value, understand, with_scale
+from mcmcdebug.loops.cutting.carried_state import CannotOpen, Memory, understand
 from mcmcdebug.loops.cutting.cuts import Cutter, Step
 from mcmcdebug.loops.cutting.driver import Driver, Start
+from mcmcdebug.loops.cutting.proposal_scale import scale_value, with_scale
 from mcmcdebug.loops.cutting.replay_test import ReplayTest
 from mcmcdebug.loops.finding import counts, free_run
 from mcmcdebug.loops.finding.free_run import FreeRuns, reseed

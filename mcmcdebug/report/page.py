@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from mcmcdebug.core.results import Finding, Plot, Source
-from mcmcdebug.report import explanations, listing, overview, sparklines, wording
+from mcmcdebug.report import explanations, listing, overview, patches, sparklines, wording
 from mcmcdebug.report.outcome import RunOutcome
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"prose": _prose, "numbered": _numbered, "place": listing.place, "reflowed": _reflowed}
-    environment.filters["changed_lines"] = listing.changed_lines
+    environment.filters["changed_lines"] = patches.changed_lines
     environment.globals |= {"most_rows": _MOST_ROWS, "sparklines": sparklines, "method": explanations.method}
     environment.globals |= {"mark": overview.mark, "overall": overview.overall}
     environment.globals |= {"wording": wording, "signs": _SIGNS, "most": _MOST_ITEMS, "question": explanations.question}

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from mcmcdebug.core.results import CheckResult, Finding, Source, Table
-from mcmcdebug.report import listing, overview, wording
+from mcmcdebug.report import listing, overview, patches, wording
 from mcmcdebug.report.outcome import RunOutcome
 
 # Enough to show each update of a usual sampler. The page and the JSON have the rest.
@@ -176,7 +176,7 @@ def _finding(finding: Finding, brief: bool) -> Iterator[Line]:
             yield Line(f"{_MARGIN}{title}: ", text, "bold")
     if finding.fix:
         yield Line(f"{_MARGIN}fix, ", f"tried {finding.fix_tried}:", "bold")
-        for sign, text in listing.changed_lines(finding.fix):
+        for sign, text in patches.changed_lines(finding.fix):
             yield Line(f"{_MARGIN}{sign} ", text, _STYLES[sign], _STYLES[sign], code=True)
     if not brief:
         yield from _repetition(finding)

@@ -13,7 +13,7 @@ import pytest
 from scipy import special, stats
 
 import mcmcdebug as md
-from mcmcdebug.adapters.stan import server
+from mcmcdebug.adapters.stan import build
 from mcmcdebug.adapters.stan.density import FORMS, has_form
 from mcmcdebug.adapters.stan.program import StanProgram
 from mcmcdebug.cli.main import main
@@ -175,7 +175,7 @@ def test_a_program_is_compiled_once_wherever_it_lies_and_its_folder_is_left_alon
     (folder / "saved on Windows.stan").write_bytes(codecs.BOM_UTF8 + PROGRAM.read_bytes().replace(b"\n", b"\r\n"))
     before = sorted(folder.iterdir())
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(server, "_compiled", lambda *_: pytest.fail("compiled again"))
+    monkeypatch.setattr(build, "_compiled", lambda *_: pytest.fail("compiled again"))
     model, sampler = md.adapters.from_stan("saved on Windows.stan", simulate=simulate, fit={"iter_warmup": 50})
     sampler.fit(model.simulate(np.random.default_rng(0))[1], 5, np.random.default_rng(0))
     assert sorted(folder.iterdir()) == before

@@ -7,7 +7,7 @@ import pytest
 
 from mcmcdebug.core.results import Finding
 from mcmcdebug.fixes.edit import Edit, grouped
-from mcmcdebug.report.listing import joined
+from mcmcdebug.report.patches import joined
 from mcmcdebug.source.text import Text
 
 

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import mcmcdebug as md
-from mcmcdebug.report import listing, page
+from mcmcdebug.report import page, patches
 from tests.specimens import SPECIMENS
 from tests.specimens.slips import FILES, added, fault_of, marked, planted
 
@@ -98,7 +98,7 @@ def test_a_fix_is_shown_but_is_kept_out_of_files_if_it_gives_a_path_away(tmp_pat
     model, _ = planted(tmp_path, monkeypatch, ("squares / 2", "squares"))
     report = md.check(md.Model(model.simulate, model.log_joint), md.Sampler([model.update_var]), only="audit,density")
     fault = report.findings[0]
-    assert [sign for sign, _ in listing.changed_lines(fault.fix)] == ["-", "+"]
+    assert [sign for sign, _ in patches.changed_lines(fault.fix)] == ["-", "+"]
     assert added(fault)[0] in str(report)
     assert 'class="added"' in page.render(report.sendable())
     telling = replace(report, findings=(replace(fault, fix=f'{fault.fix} open("{tmp_path}/y.csv")\n'),))

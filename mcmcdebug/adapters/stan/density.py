@@ -10,7 +10,7 @@ import numpy as np
 
 from mcmcdebug.adapters import simulator
 from mcmcdebug.adapters.optional import library
-from mcmcdebug.adapters.stan import server
+from mcmcdebug.adapters.stan import build
 from mcmcdebug.adapters.stan.program import StanProgram
 from mcmcdebug.adapters.stan.server import Answer, Server
 from mcmcdebug.core.errors import ProgramError, Refusal, UsageError
@@ -99,7 +99,7 @@ class StanDensity(ForeignDensity):
     """
 
     def __init__(self, file: Path, simulate: Callable[..., Any]) -> None:
-        declared, self.program = server.declared(file), StanProgram.read(file)
+        declared, self.program = build.declared(file), StanProgram.read(file)
         self.parameters, self._inputs = list(declared["parameters"]), declared["inputs"]
         cases = simulator.trial_draws(simulate)
         _require_names(declared, cases[0])
@@ -113,9 +113,9 @@ class StanDensity(ForeignDensity):
         # Stan counts `jacobian +=` only together with the Jacobians of its own transforms. Those are the whole target
         # of the declarations alone, and are taken off again.
         adjusts = self.program.adjusts_jacobian
-        self.compiled = library("cmdstanpy").CmdStanModel(exe_file=server.executable(self.program.text))
+        self.compiled = library("cmdstanpy").CmdStanModel(exe_file=build.executable(self.program.text))
         self.server = Server(Path(self.compiled.exe_file), adjusts)
-        self._transforms = Server(server.executable(self.program.up_to_parameters().text), True) if adjusts else None
+        self._transforms = Server(build.executable(self.program.up_to_parameters().text), True) if adjusts else None
         for case in cases:
             self._require_usable(case)
 

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from mcmcdebug.audit.explain.plots import equal
+from mcmcdebug.audit.explain.tables import equal
 from mcmcdebug.audit.measure import calculus
 from mcmcdebug.audit.measure.densities import Drawing
 from mcmcdebug.audit.measure.probe import Probe

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mcmcdebug.audit.explain.parameters import MOST_SHOWN, by_parameters
-from mcmcdebug.audit.explain.plots import clearest, equal, selection, side_by_side, told_apart
+from mcmcdebug.audit.explain.plots import clearest
+from mcmcdebug.audit.explain.tables import equal, selection, side_by_side, told_apart
 from mcmcdebug.audit.measure.calculus import Map
 from mcmcdebug.audit.measure.probe import changed
 from mcmcdebug.audit.trial import Account, Move, Trial

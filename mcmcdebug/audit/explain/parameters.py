@@ -7,7 +7,7 @@ import numpy as np
 
 from mcmcdebug.audit.explain import families
 from mcmcdebug.audit.explain.families import Family
-from mcmcdebug.audit.explain.plots import equal, selection, side_by_side
+from mcmcdebug.audit.explain.tables import equal, selection, side_by_side
 from mcmcdebug.audit.measure.probe import Unmeasurable
 from mcmcdebug.audit.trial import Account, Trial
 from mcmcdebug.core.values import Floats, leaves

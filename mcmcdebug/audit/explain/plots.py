@@ -1,11 +1,12 @@
-"""Show what an update does beside what ``log_joint`` implies, in a plot or a table."""
+"""Draw what an update does over what ``log_joint`` implies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from mcmcdebug.audit.explain.tables import selection
 from mcmcdebug.audit.trial import Section, Trial
-from mcmcdebug.core.results import Plot, Series, Table
+from mcmcdebug.core.results import Plot, Series
 from mcmcdebug.core.values import Floats
 
 POINTS = 120
@@ -13,8 +14,6 @@ POINTS = 120
 AXIS = 50
 # The axis is widened until the density has fallen this far below its peak, in log units.
 TAIL = 6.0
-# An explanation may leave this share of the discrepancy, or this much of it outright, to numerical error.
-RELATIVE, ABSOLUTE = 1e-3, 2e-5
 
 
 def clearest(trials: Sequence[Trial]) -> Trial:
@@ -147,26 +146,3 @@ def _outcomes(trial: Trial, states: Floats) -> tuple[str, list[str]]:
     if 2 * max(map(len, names)) > AXIS:
         return f"outcomes that differ in {len(varying)} coordinates", [f"#{n + 1}" for n in range(len(states))]
     return ", ".join(trial.probe.name(int(index)) for index in varying), names
-
-
-def equal(a: Floats | float, b: Floats | float, size: Floats | float | None = None) -> bool:
-    """Tell whether measurements agree, beside their `size`, which by default is that of `b`."""
-    return bool(np.all(np.abs(a - b) <= ABSOLUTE + RELATIVE * np.abs(b if size is None else size)))
-
-
-def side_by_side(title: str, columns: Iterable[str], rows: dict[str, Floats]) -> Table:
-    """Make a table of two rows of numbers, each column with enough digits to show a difference."""
-    cells = [told_apart(*pair) for pair in zip(*rows.values(), strict=True)]
-    return Table(title, ("", *columns), tuple((name, *(pair[i] for pair in cells)) for i, name in enumerate(rows)))
-
-
-def selection(shown: int, total: int) -> str:
-    """Return the end of a title, to say that only the values on which the two sides differ most are shown."""
-    return f" (of {total:,}, the {shown} that differ most)" if shown < total else ""
-
-
-def told_apart(a: float, b: float) -> tuple[str, str]:
-    """Write two numbers with enough digits to show a difference."""
-    gap = 0.0 if np.isinf([a, b]).any() else abs(a - b) / max(abs(a), abs(b), 1e-300)
-    digits = int(np.clip(2 - np.log10(gap), 4, 8)) if gap > 1e-6 else 4
-    return f"{a:.{digits}g}", f"{b:.{digits}g}"

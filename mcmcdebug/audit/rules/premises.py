@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mcmcdebug.audit.explain.plots import equal
+from mcmcdebug.audit.explain.tables import equal
 from mcmcdebug.audit.measure import calculus, paths, proposals
 from mcmcdebug.audit.measure.paths import Box, Path
 from mcmcdebug.audit.measure.probe import Unmeasurable, changed

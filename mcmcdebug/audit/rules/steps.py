@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from mcmcdebug.audit.explain import mistakes, plots
-from mcmcdebug.audit.explain.plots import equal
+from mcmcdebug.audit.explain.tables import equal
 from mcmcdebug.audit.measure import margins
 from mcmcdebug.audit.measure.draw_roles import MODERATE
 from mcmcdebug.audit.measure.probe import Missed, Rejected, Unauditable, Unmeasurable, changed

@@ -16,7 +16,7 @@ from mcmcdebug.execution.context import Context, Inference
 from mcmcdebug.execution.forecast import duration
 from mcmcdebug.execution.parallel import resume
 from mcmcdebug.montecarlo import describe, power
-from mcmcdebug.montecarlo.experiments import far_off
+from mcmcdebug.montecarlo.experiments import far_off, fit_premises
 from mcmcdebug.montecarlo.experiments.sbc import COMPARED, RankExperiment, ecdf_gap, simultaneous_band
 from mcmcdebug.montecarlo.replicates import CONFIRM_BUDGET, Arm, Sample
 from mcmcdebug.montecarlo.sequential import Decision, Search, search_with
@@ -65,7 +65,7 @@ def examine(context: Context, subject: str, hint: Mapping[str, float] | None = N
     if decision:
         witness = None
         if decision.result == "confirmed":
-            witness = far_off.witness(context, experiment, partial(_arm, prior=prior, fits=fits), alpha)
+            witness = fit_premises.witness(context, experiment, partial(_arm, prior=prior, fits=fits), alpha)
         yield from _records(decision, experiment, witness)
     if far:
         yield from _far_records(far, variables)

@@ -2,6 +2,6 @@
 
 Every statement of theirs is run, and its writes are given somewhere harmless to go. `scratch` is a copy of the working
 folder, which takes all relative paths. `writes` watches what Python does to any other path, and `landlock` has Linux
-refuse the same to C and to subprocesses. `process` looks after the process itself and its open files. `box` puts
+refuse the same to C and to subprocesses. `open_files` deals with files that were opened before the check. `box` puts
 these together, and is all that the rest of the package uses.
 """

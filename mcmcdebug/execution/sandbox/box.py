@@ -18,7 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 from mcmcdebug.core.errors import UsageError, WriteRefused
 from mcmcdebug.core.marks import SCRATCH_ROOT
 from mcmcdebug.execution.reach import reachable
-from mcmcdebug.execution.sandbox import landlock, process
+from mcmcdebug.execution.sandbox import landlock, open_files, process
 from mcmcdebug.execution.sandbox.scratch import Scratch
 from mcmcdebug.execution.sandbox.thread import Runner
 from mcmcdebug.execution.sandbox.writes import Watcher
@@ -143,7 +143,7 @@ def opened(*held: Any, in_turn: bool = True) -> Iterator[Sandbox]:
             if in_turn:
                 stack.enter_context(_TURN)
             box = Sandbox(stack, _scratch(in_turn))
-            stack.enter_context(process.protected(reachable(held).values, box.watcher))
+            stack.enter_context(open_files.protected(reachable(held).values, box.watcher))
             stack.callback(_open.reset, _open.set(box))
             yield box
     except WriteRefused as refusal:

@@ -6,12 +6,11 @@ worked out from. Or it is a cache that the program itself sometimes leaves out o
 
 import ast
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from mcmcdebug.core.values import quoted
-from mcmcdebug.loops.cutting.cuts import Cutter, Step
+from mcmcdebug.loops.cutting.cuts import Cutter
 from mcmcdebug.loops.cutting.driver import Segment, Start
 from mcmcdebug.loops.cutting.replay_test import Approach, ReplayTest
 from mcmcdebug.loops.finding.main_loop import counters
@@ -138,38 +137,3 @@ def _unscheduled(replay: ReplayTest, memory: Memory) -> Memory:
         if replay.matters(place, approach, passes=1) and not replay.is_scale(place, approach, replay.length):
             raise CannotOpen(f"its passes follow a schedule, through `{place}`")
     return memory
-
-
-def with_scale(replay: ReplayTest, memory: Memory, step: Step) -> Step:
-    """Find what sets the size of a step's proposals: of the places that do, the one that is read latest."""
-    approach = replace(memory.approach, segments=step.segments)
-    if not _rejects(replay, step):
-        return step
-    steady = [place for place in replay.moments[0].seen[step.first] if place not in replay.changing]
-    for place in [*memory.tuning, *(place for place in steady if not place.is_selection)]:
-        if _is_positive(replay, place, step) and replay.is_scale(place, approach, step.until):
-            return replace(step, scale=place)
-    return step
-
-
-def _rejects(replay: ReplayTest, step: Step) -> bool:
-    """Tell whether a step has left some number of a continuous param as it was."""
-    for found in (found for found in replay.located if found.variable.name in step.moves):
-        for one in replay.runs.passes:
-            before, after = found.value(one, step.first).array, found.value(one, step.until).array
-            if before.shape == after.shape and np.any((before == after) & (before != np.rint(before))):
-                return True
-    return False
-
-
-def _is_positive(replay: ReplayTest, place: Place, step: Step) -> bool:
-    value = replay.moments[0].seen[step.first].get(place)
-    return value is not None and bool(np.all((value.array > 0) & np.isfinite(value.array)))
-
-
-def scale_value(replay: ReplayTest, step: Step) -> Any:
-    """Return the scale with which the program starts, or None if the step has none."""
-    if step.scale is None:
-        return None
-    value = replay.runs.starts.get(step.scale) or replay.moments[0].seen[step.first][step.scale]
-    return value.array.copy() if value.shape else value.array.item()
