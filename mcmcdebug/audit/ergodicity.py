@@ -8,7 +8,7 @@ import numpy as np
 from mcmcdebug.audit.auditor import auditor_of
 from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
 from mcmcdebug.audit.rules import matrix
-from mcmcdebug.core.results import Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, with_entry
 from mcmcdebug.core.values import Floats, flatten, quoted, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import in_order_of_appearance, require_model, small_samples
@@ -87,8 +87,7 @@ def _records(chain: matrix.Transitions, others: list[Floats], context: Context) 
             message=f"the sampler is periodic: it can return to a state only after a multiple of {period} sweeps",
             help="averages over all draws are right, but thinned ones may not be; let it stay put now and then",
         )
-        yield finding
-        yield Entry("sampler", "warned", finding.message)
+        yield from with_entry("sampler", finding)
     elif context.user.simulated and not frozen.any():
         text = f"irreducible and aperiodic on {len(reached)} states, with a spectral gap of {chain.gap():.2g}"
         yield Entry("sampler", "passed", text)

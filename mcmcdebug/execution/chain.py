@@ -70,7 +70,9 @@ class Chain:
         """Apply some updates, and yield each with the states before and after it."""
         before = self.params()
         for update in updates:
-            yield update, before, (before := self.after(rng, [update]))
+            after = self.after(rng, [update])
+            yield update, before, after
+            before = after
 
     def grow_old(self, memory: Memory) -> None:
         """Give a chain that has just been loaded what another has learnt."""

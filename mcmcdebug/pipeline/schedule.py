@@ -195,14 +195,14 @@ class Schedule:
         return [comparison for comparison in self.context.records(Comparison) if comparison.agrees is False]
 
     def _diagnosis(self) -> list[Finding]:
-        model = self.context.user.model
-        evidence = replace(self._evidence(), model_is_right=isinstance(model, KnownModel), lacks=model.lacks)
-        return diagnose(evidence, self.context.records(Finding))
+        return diagnose(self._evidence(), self.context.records(Finding))
 
     def _evidence(self) -> Evidence:
         of_the_model = (check for check in self.checks.values() if check.compares is Sides.DENSITY_AND_SIMULATE)
         untestable = [entry.subject for entry in self._entries(of_the_model) if entry.status == "skipped"]
-        return Evidence.sort(self.context.records(Comparison), self._facts(), untestable)
+        model = self.context.user.model
+        evidence = Evidence.sort(self.context.records(Comparison), self._facts(), untestable)
+        return replace(evidence, model_is_right=isinstance(model, KnownModel), lacks=model.lacks)
 
     def _facts(self) -> dict[str, UpdateFacts]:
         if isinstance(self.context.user.sampler, WholeRun):

@@ -268,7 +268,6 @@ def left_still(context: Context) -> frozenset[str]:
     if not isinstance(sampler := context.user.sampler, Sampler):
         return frozenset()
     structure = require_structure(context)
-    moved = set().union(*(seen.moves for seen in structure.traits.values()))
     # If nothing moves, the sampler is frozen rather than collapsed, and the chains should show it.
-    unmoved = structure.prior.variables.keys() - moved if moved else ()
+    unmoved = structure.prior.variables.keys() - structure.moved if structure.moved else ()
     return frozenset([*sampler.fixed, *sampler.collapsed, *unmoved])

@@ -106,7 +106,8 @@ def _divergences(reading: Reading, flags: ByChain) -> Record:
     count, total, by_chain = _tally(flags, reading.names)
     if not count:
         return Entry("divergences", "passed", f"none in {total:,} transitions")
-    contrasts, share = _contrasts(reading, flags) if count < total else [], 100 * count / total
+    share = 100 * count / total
+    contrasts = _contrasts(reading, flags) if count < total else []
     apart = _standing_out(contrasts)[:MOST_NAMED]
     remedy = "take smaller steps, by raising adapt_delta (Stan) or target_accept (PyMC, NumPyro) to 0.95 or 0.99"
     where, tables = "no one variable sets them apart from the other draws", []

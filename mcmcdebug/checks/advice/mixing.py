@@ -88,8 +88,10 @@ def _stuck(chain_sets: Sequence[ChainSet]) -> list[tuple[ChainSet, Run]]:
 
 def _plainly_mixes(chain_set: ChainSet) -> bool:
     """On simulated data the figures themselves matter little, and ArviZ takes longer to load than a small check."""
+    if chain_set.truth is None:
+        return False
     halves, stretches = (diagnosis.suspicion(chain_set.table, n).max(initial=-1) for n in (2, diagnosis.BATCHES))
-    return chain_set.truth is not None and bool(0 <= halves < BETWEEN_HALVES and stretches < BETWEEN_STRETCHES)
+    return bool(0 <= halves < BETWEEN_HALVES and stretches < BETWEEN_STRETCHES)
 
 
 def _measured(chain_sets: Sequence[ChainSet]) -> list[Measured]:

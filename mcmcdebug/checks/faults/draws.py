@@ -206,8 +206,7 @@ def _may_be_collapsed(context: Context) -> list[str]:
     """The other variables' draws would then be from their marginal, and not given its value at the start."""
     structure, user = require_structure(context), context.user
     assert isinstance(user.sampler, Sampler)
-    moved = {name for traits in structure.traits.values() for name in traits.moves}
-    if not (still := structure.prior.variables.keys() - moved - set(user.sampler.fixed)):
+    if not (still := structure.prior.variables.keys() - structure.moved - set(user.sampler.fixed)):
         return []
     return sorted(still & {name for update in user.updates for name in structure.dependence.ignored(update, ())})
 
@@ -259,15 +258,18 @@ def _brief_look(context: Context) -> Survey | None:
 
 
 def _on_real_data(context: Context) -> Iterator[Record]:
-    whole, brief = context.user.whole, _brief_look(context)
-    has_lead = any(each.agrees is None for each in context.records(Comparison))
-    found, worst = (brief, None) if brief else own_chains(context, has_lead=has_lead)
+    whole = context.user.whole
+    if brief := _brief_look(context):
+        yield from records.entries(brief, context.settings.alpha)
+        yield Comparison(subject=whole, variables=brief.tested, agrees=True)
+        return
+    found, worst = own_chains(context, has_lead=any(each.agrees is None for each in context.records(Comparison)))
     yield from records.entries(found, context.settings.alpha)
     if worst and worst.overwhelming:
         yield disagreeing(worst, _mover(context, worst.subject.variable) or whole)
     elif worst:
         yield records.finding(worst, whole)
-    elif brief or (found.tested and context.once(_surveyed, 1)[1].issubset(found.tested)):
+    elif found.tested and context.once(_surveyed, 1)[1].issubset(found.tested):
         yield Comparison(subject=whole, variables=found.tested, agrees=True)
 
 

@@ -86,6 +86,11 @@ class SamplerStructure(Inference):
     memory: HiddenState
     dependence: Dependence
 
+    @property
+    def moved(self) -> set[str]:
+        """The variables that some update was seen to move."""
+        return {name for seen in self.traits.values() for name in seen.moves}
+
     def chosen(self, context: Context) -> list[UpdateGroup]:
         """Return the groups to test. An update that has none of its own is tested in those that it is part of."""
         named = {group.name for group in self.groups}
