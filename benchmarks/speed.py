@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed [FILE ...] [--against COMMIT] [-- FLAG ...]
 
-The made-up ones are a sweep of 4 and of 40 steps, and a probit Gibbs sampler that draws 200 latent values one by one.
+The made-up ones are a sweep of 4 and of 40 steps; a hierarchy, then with ten times the data, the params, and both; and
+a probit Gibbs sampler that draws 200 latent values one by one.
 """
 
 import argparse
@@ -67,6 +68,47 @@ sampler = md.Loop(gibbs)
 """
 
 
+def groups(count: int, size: int) -> str:
+    """A hierarchy of `count` means, each with `size` observations, and a Metropolis step for their spread."""
+    return f"""
+import numpy as np
+import mcmcdebug as md
+
+def simulate(rng):
+    tau = np.exp(rng.normal(0, 0.5))
+    mu = rng.normal(0, tau, {count})
+    return {{"tau": tau, "mu": mu}}, rng.normal(mu[:, None], 1, ({count}, {size}))
+
+def log_prior(tau, mu):
+    return -2 * np.log(tau) ** 2 - (1 + len(mu)) * np.log(tau) - mu @ mu / tau**2 / 2
+
+def log_joint(p, y):
+    return log_prior(p["tau"], p["mu"]) - np.sum((y - p["mu"][:, None]) ** 2) / 2
+
+def gibbs(y, rng):
+    tau = 1.0
+    for _ in range(1000):
+        var = 1 / (y.shape[1] + tau**-2)
+        mu = rng.normal(var * y.sum(axis=1), var**0.5)
+        new = tau * np.exp(rng.normal(0, len(mu) ** -0.5))
+        if np.log(rng.random()) < log_prior(new, mu) - log_prior(tau, mu) + np.log(new / tau):
+            tau = new
+
+sampler = md.Loop(gibbs)
+"""
+
+
+MADE_UP = {
+    "steps4": steps(4),
+    "steps40": steps(40),
+    "groups": groups(20, 50),
+    "groups_more_data": groups(20, 500),
+    "groups_more_params": groups(200, 5),
+    "groups_more_of_both": groups(200, 500),
+    "probit": PROBIT,
+}
+
+
 def cost(package: Path, file: Path, flags: list[str]) -> tuple[float, float, int]:
     """Return the CPU seconds, the peak memory in MB and the exit code of one check."""
     command = [sys.executable, "-m", "mcmcdebug", "check", file.name, *flags]
@@ -84,7 +126,7 @@ def main() -> None:
     options, flags = parser.parse_args(sys.argv[1:cut]), sys.argv[cut + 1 :]
     with tempfile.TemporaryDirectory() as name:
         folder, ratios = Path(name), []
-        made_up = {} if options.files else {"steps4.py": steps(4), "steps40.py": steps(40), "probit.py": PROBIT}
+        made_up = {} if options.files else {f"{name}.py": text for name, text in MADE_UP.items()}
         for file, text in made_up.items():
             (folder / file).write_text(text, encoding="utf-8")
         if options.against:

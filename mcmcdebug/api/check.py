@@ -117,29 +117,19 @@ def check(
         call_timeout=call_timeout,
     )
     with box.allow_writes(*resume_folders(settings)), box.opened(model, sampler, data):
-        return run(model, sampler, choose(only, skip), settings, progress=_LongWaits())
+        return run(Session(settings, choose(only, skip), _LongWaits()), model, sampler)
 
 
-def run(
-    model: Model,
-    sampler: AnySampler | None,
-    names: tuple[str, ...],
-    settings: Settings,
-    *,
-    command: Command | None = None,
-    progress: Progress | None = None,
-) -> Report:
-    """Run the named checks. `command` is for replay lines."""
+def run(session: Session, model: Model, sampler: AnySampler | None, command: Command | None = None) -> Report:
+    """Run a session's checks. `command` is for replay lines."""
     _require_usable(model, sampler)
-    session = Session(settings, names, progress)
     try:
         context = session.context(model, sampler)
     except RaggedParams:  # met as a loop was being opened
         context = session.context(flattened(model), sampler)
     updates = tuple(update.name for update in context.user.updates)
-    file = command.file if command else None
+    settings, file = session.settings, command.file if command else None
     session.run(lambda: setattr(session, "real_data", real_data(context)), context)
-    session.progress.keep_private(session.real_data)
     if sampler is not None and context.user.sampler is None:  # it failed as it was being opened
         findings, untested = context.records(Finding), ""
     else:

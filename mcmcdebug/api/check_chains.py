@@ -18,7 +18,7 @@ from mcmcdebug.chains.saved import hamiltonian, mixing, stillness, trace
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.results import Finding, Record
+from mcmcdebug.core.results import Finding, Record, note
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
@@ -160,9 +160,7 @@ def _only_advice() -> Finding:
 
 
 def _note(code: str, message: str, remedy: str = "", evidence: tuple[str, ...] = ()) -> Finding:
-    return Finding(
-        severity="note",
-        kind="code",
+    return note(
         check="trace",
         code=code,
         culprit="sampler",

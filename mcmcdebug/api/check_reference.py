@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.codes import Code
-from mcmcdebug.core.results import Entry, Finding, Plot, Record, Series, Witness
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, Series, Witness, fault
 from mcmcdebug.core.seeds import Seed, derive, root_seed
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.values import quoted
@@ -82,11 +82,9 @@ def _not_finite(parts: list[Part]) -> Finding | None:
     if not broken:
         return None
     names = tuple(dict.fromkeys(broken))
-    return Finding(
-        severity="fault",
-        kind="code",
-        code=Code.UNUSABLE.value,
+    return fault(
         witness=Witness("event"),
+        code=Code.UNUSABLE.value,
         culprit="sampler",
         variables=names,
         message=f"the draws of {quoted(names)} hold NaN or infinity",
@@ -121,8 +119,7 @@ def _entries(found: list[Difference], wrong: list[Difference], alpha: float, lea
 def _mismatch(wrong: list[Difference], least: float) -> Finding:
     worst = {difference.labels: difference for difference in reversed(wrong)}
     shown = [difference for difference in wrong if worst[difference.labels] is difference][:_SHOWN]
-    return Finding(
-        severity="fault",
+    return fault(
         kind="math",
         code=Code.WRONG_LAW.value,
         witness=Witness("test"),

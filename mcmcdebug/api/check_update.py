@@ -10,7 +10,7 @@ from mcmcdebug.checks.registry import choose
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Given, Model
-from mcmcdebug.core.results import Comparison, Entry, Finding
+from mcmcdebug.core.results import Comparison, Entry, Finding, warning
 from mcmcdebug.core.sampler import Sampler
 from mcmcdebug.core.seeds import Seed, root_seed
 from mcmcdebug.core.settings import Effort, Settings
@@ -76,8 +76,7 @@ def check_update(
 
 
 def _doubt(name: str, comparison: Comparison) -> Finding:
-    return Finding(
-        severity="warning",
+    return warning(
         kind="math",
         check=comparison.check,
         code=Code.WRONG_LAW.value,

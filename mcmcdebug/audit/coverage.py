@@ -70,7 +70,11 @@ def completed(context: Context, steering: Steering, young: Audit, cases: Sequenc
 def _in_old_age(context: Context, steering: Steering, young: Audit, found: Aging) -> Audit:
     moments = found.moments
     starts = [(moment.case, moment.memory) for moment in moments]
-    old = Audit(young.group, list(_trials(context, steering, islice(cycle(starts), LATE))), age=moments[0].number)
+    old = Audit(young.group, age=moments[0].number)
+    for trial in _trials(context, steering, islice(cycle(starts), LATE)):
+        old.trials.append(trial)
+        if young.agrees is False and old.proofs:  # so the error is no part of a burn-in
+            return young
     if old.proofs and not old.agrees:  # only some of its calls may be wrong
         wrong = [(trial.probe.case, trial.probe.memory) for trial in old.proofs]
         again = [(moment.case, memory) for (_, memory), moment in zip(cycle(wrong), moments[-LATE:])]

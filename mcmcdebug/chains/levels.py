@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from mcmcdebug.core.results import Finding, Kind, Plot
+from mcmcdebug.core.results import Finding, Kind, Plot, warning
 from mcmcdebug.core.values import Floats
 
 Shape = Literal["non-finite", "frozen", "falling", "above", "jump", "drifting", "stuck", "warm-up"]
@@ -68,8 +68,7 @@ def finding(
 ) -> Finding:
     """Return the warning for one shape."""
     kind, message, remedy = MEANINGS[shape]
-    return Finding(
-        severity="warning",
+    return warning(
         kind=kind,
         code=shape.replace("-", "_"),
         culprit=culprit,

@@ -20,7 +20,8 @@ from mcmcdebug.cli import arguments, console
 from mcmcdebug.cli.supervisor import Ending
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.settings import Settings, words
-from mcmcdebug.report import files, patches, terminal
+from mcmcdebug.execution import files
+from mcmcdebug.report import patches, terminal
 from mcmcdebug.report.report import Report
 from mcmcdebug.report.wording import printable
 
@@ -120,6 +121,7 @@ def _checked(options: Namespace) -> Report:
     from mcmcdebug.execution.parallel.resume import resume_folders
     from mcmcdebug.execution.sandbox.box import allow_writes
     from mcmcdebug.pipeline.replay import Command
+    from mcmcdebug.pipeline.session import Session
 
     names, settings, stderr = _chosen(options), _settings(options), sys.stderr
     with ExitStack() as stack:
@@ -130,13 +132,13 @@ def _checked(options: Namespace) -> Report:
         settings = replace(settings, data=found.real_data(model, options.data))
         if options.scheduler:
             stack.enter_context(cluster(options.scheduler))
-        progress = stack.enter_context(console.progress(stderr))
+        session = Session(settings, names, stack.enter_context(console.progress(stderr)))
         if options.journal:
-            from mcmcdebug.cli.salvage import Saving
+            from mcmcdebug.cli.salvage import save
 
-            progress = Saving(progress, options.journal)
+            session.checkpoint = partial(save, options.journal)
         command = Command(options.file, options.data, _without_time_limit(options.typed), tuple(options.allow_write))
-        return run(model, sampler, names, settings, command=command, progress=progress)
+        return run(session, model, sampler, command)
 
 
 @contextmanager

@@ -4,9 +4,8 @@ import pickle
 import re
 import signal
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import mcmcdebug
 from mcmcdebug.cli.supervisor import Ending, Journal
@@ -17,8 +16,8 @@ from mcmcdebug.core.marks import Line, real_paths
 from mcmcdebug.core.results import CheckLog, Cost, Finding, Source
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.execution.calls import FIT_PATIENCE
-from mcmcdebug.execution.context import Context, Progress
 from mcmcdebug.execution.guarding.failures import failure, hang
+from mcmcdebug.pipeline.schedule import Schedule
 from mcmcdebug.pipeline.session import Session
 from mcmcdebug.report.privacy import sendable
 from mcmcdebug.report.report import Report
@@ -41,37 +40,14 @@ class _Checkpoint:
     sources: dict[str, Source | None] = field(default_factory=dict)
 
 
-class Saving(Progress):
-    """Writes each checkpoint to the journal, and leaves the rest to `shown`."""
-
-    def __init__(self, shown: Progress, journal: Journal) -> None:
-        self._shown, self._journal = shown, journal
-        self._sources: dict[str, Source | None] = {}
-        self._real_data: Any = None
-
-    def working_on(self, text: str) -> None:
-        self._shown.working_on(text)
-
-    def reached(self, share: float) -> None:
-        self._shown.reached(share)
-
-    def expect(self, text: str, seconds: float) -> None:
-        self._shown.expect(text, seconds)
-
-    def found(self, text: str) -> None:
-        self._shown.found(text)
-
-    def keep_private(self, real_data: Any) -> None:
-        self._real_data = real_data
-
-    def checkpoint(self, context: Context, check: str | None, findings: Callable[[], Sequence[Finding]]) -> None:
-        user, calls = context.user, context.user.calls
-        self._sources = self._sources or {name: user.source(name) for name in user.functions}
-        cost = Cost(calls["update"], calls["log_joint"], calls["simulate"], user_seconds=user.guard.seconds)
-        updates = tuple(update.name for update in user.updates) or tuple(user.functions.keys() & {"fit"})
-        known = _Checkpoint(check, dict(context.logs), tuple(findings()), cost, updates, self._sources)
-        # The parent has no data, and so could not take them out.
-        self._journal.save(known if self._real_data is None else sendable(known, self._real_data))
+def save(journal: Journal, schedule: Schedule, check: str | None) -> None:
+    """Write what is known as a check begins, or after the last, in case the process does not live to report it."""
+    session, user = schedule.session, schedule.context.user
+    sources = {name: user.source(name) for name in user.functions}
+    updates = tuple(update.name for update in user.updates) or tuple(user.functions.keys() & {"fit"})
+    known = _Checkpoint(check, dict(session.logs), tuple(schedule.diagnosis()), session.cost(), updates, sources)
+    # The parent has no data, and so could not take them out.
+    journal.save(known if session.real_data is None else sendable(known, session.real_data))
 
 
 def salvaged(ending: Ending, checks: Sequence[str], settings: Settings, file: str, replay: str) -> Report:

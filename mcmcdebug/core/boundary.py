@@ -9,7 +9,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 from itertools import takewhile
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 from mcmcdebug.core.errors import Refusal
@@ -63,6 +63,13 @@ def _in_library(frame: FrameType) -> bool:
 def is_our_module(name: str) -> bool:
     """Tell whether a module is part of mcmcdebug."""
     return name.partition(".")[0] == "mcmcdebug"
+
+
+def users_modules() -> list[ModuleType]:
+    """Return the loaded modules that are neither ours nor a library's. It wakes no lazy one, as `getattr` would."""
+    loaded = ((name, module) for name, module in list(sys.modules.items()) if type(module) is ModuleType)
+    files = ((module, vars(module).get("__file__")) for name, module in loaded if not is_our_module(name))
+    return [module for module, file in files if isinstance(file, str) and not is_library(file)]
 
 
 def is_library(file: str) -> bool:

@@ -1,6 +1,7 @@
 """The records that checks produce and reports show. They hold only plain Python values, so they survive JSON."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 Severity = Literal["fault", "warning", "note"]
@@ -174,6 +175,11 @@ class Finding:
     fix_tried: str = ""
     plots: tuple[Plot, ...] = ()
     witness: Witness | None = None
+
+
+fault = partial(Finding, severity="fault", kind="code")
+warning = partial(Finding, severity="warning", kind="code")
+note = partial(Finding, severity="note", kind="code")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import random
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
@@ -43,30 +43,10 @@ def derive(root: int, *names: str | int) -> np.random.SeedSequence:
     return np.random.SeedSequence(root, spawn_key=[zlib.crc32(str(name).encode()) for name in names])
 
 
-def private_streams(functions: Iterable[Any]) -> list[Stream]:
-    """Find the generators that functions keep for themselves: in their module, closure, defaults or object."""
-    found: dict[int, Stream] = {}
-    for function in functions:
-        values = [*held(getattr(function, "__globals__", {})), *held(getattr(function, "__self__", function))]
-        values += getattr(function, "__defaults__", None) or ()
-        for cell in getattr(function, "__closure__", None) or ():
-            with suppress(ValueError):  # a name that is not bound yet
-                values.append(cell.cell_contents)
-        found |= {id(value): value for value in values if _is_stream(value)}
-    return list(found.values())
-
-
-def held(holder: Any) -> list[Stream]:
-    """Return the generators among a dict's values or an object's attributes, in the order of their names."""
-    items = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-    streams = {str(name): value for name, value in items.items() if _is_stream(value)}
-    return [streams[name] for name in sorted(streams)]
-
-
 def nested(holder: Any, depth: int = _DEEPEST) -> list[Stream]:
     """Return the generators that an object holds: itself, in a list or another object, or by a bound method."""
-    if _is_stream(holder):
-        return [] if holder is _GLOBAL else [holder]
+    if is_private(holder):
+        return [holder]
     return [stream for part in (_parts(holder) if depth else ()) for stream in nested(part, depth - 1)]
 
 
@@ -82,9 +62,10 @@ def _parts(holder: Any) -> Iterable[Any]:
     return (attributes(holder) or getattr(holder, "__dict__", {})).values()
 
 
-def _is_stream(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return type(value) in _SEEDABLE or (torch is not None and type(value) is torch.Generator)
+def is_private(value: Any) -> bool:
+    """Tell whether a value is a generator, and not one of the global ones."""
+    is_stream = type(value) in _SEEDABLE or type(value) is getattr(sys.modules.get("torch"), "Generator", None)
+    return is_stream and value is not _GLOBAL and value is not random.random.__self__  # type: ignore[attr-defined]
 
 
 def fresh_words() -> np.ndarray[Any, Any]:

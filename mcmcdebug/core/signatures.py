@@ -101,6 +101,12 @@ def source_of(function: Any) -> Source | None:
     return Source(shown_path(code.co_filename), code.co_firstlineno, text)
 
 
+def is_numba(value: Any) -> bool:
+    """Tell whether a value is a function that numba compiles."""
+    # The type of a function that Cython 3.1.0 built, as in numpy 2.2.6, has a `__module__` that is not text.
+    return str(type(value).__module__).startswith("numba.") and hasattr(value, "py_func")
+
+
 def unwrapped(function: Any) -> Any:
     """Look through partials, numba and decorators to the function that the user wrote."""
     while True:

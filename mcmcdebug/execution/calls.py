@@ -13,11 +13,11 @@ from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Given, Model
 from mcmcdebug.core.results import Source
 from mcmcdebug.core.sampler import Sampler, Update, WholeRun
-from mcmcdebug.core.signatures import example, source_of, unwrapped
+from mcmcdebug.core.signatures import example, source_of
 from mcmcdebug.core.values import Params, clone, described
 from mcmcdebug.execution.forms import Forms
 from mcmcdebug.execution.guarding.guard import Guard
-from mcmcdebug.execution.memos import Memo, Memos
+from mcmcdebug.execution.reach import private_streams
 from mcmcdebug.execution.truncated_priors import TruncatedPriors
 
 Result = TypeVar("Result")
@@ -42,7 +42,6 @@ class Calls:
         self.truncation: TruncatedPriors | None = None
         # For each update, the others that leave something for it.
         self.prerequisites: dict[str, tuple[Update, ...]] = {}
-        self.memos = Memos()
 
     @cached_property
     def functions(self) -> dict[str, Callable[..., Any]]:
@@ -54,17 +53,12 @@ class Calls:
     @cached_property
     def private_streams(self) -> list[seeds.Stream]:
         """The generators that the user's code keeps for itself."""
-        return seeds.private_streams(map(unwrapped, self.functions.values()))
+        return private_streams(self.functions.values())
 
     def guarded(self, work: Callable[[], Result]) -> Result:
         """Return ``work()``, which makes the calls, and leave every random generator as it was."""
         with seeds.preserved(self.private_streams):
             return self.guard.run(work)
-
-    def blank_memos(self, slots: list[Memo]) -> None:
-        """From now on blank these for each data set, and at the end, so that none is left with our data."""
-        self.memos.slots = slots
-        self.guard.afterwards.append(self.memos.blank)
 
     def seeded(self, seed: np.random.SeedSequence) -> np.random.Generator:
         """Return a generator, having seeded every other one that the user's code may draw from."""
@@ -135,6 +129,7 @@ class Calls:
         self, name: str, fn: Callable[..., Any], params: Params | None, data: Any, *args: Any, patience: float = 1.0
     ) -> Any:
         """Return ``fn(*args)``. `params` and `data` are only for showing, should it fail."""
+        self.guard.memos.prepare_for(data)
         try:
             return self.guard.call(name, fn, *args, patience=patience)
         except UserCodeError as error:

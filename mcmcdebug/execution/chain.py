@@ -18,9 +18,12 @@ _PLAIN = (np.ndarray, float, int, np.generic)
 
 
 class Chain:
-    """One state of the sampler: a params dict, or the object that ``load`` made of it."""
+    """One state of the sampler: a params dict, or the object that ``load`` made of it.
 
-    def __init__(self, user: Calls, seeding: SelfSeeding, params: Params, data: Any) -> None:
+    That object is given any `memory` that an older chain has gathered.
+    """
+
+    def __init__(self, user: Calls, seeding: SelfSeeding, params: Params, data: Any, memory: Memory | None) -> None:
         self.user, self.seeding, self.data = user, seeding, data
         self._start = params
         self._known = params  # the last state that was read, for filling in and for showing
@@ -31,6 +34,11 @@ class Chain:
         self._latest: dict[str, tuple[Params, Params] | None] = {}
         self._turns: dict[str, float] = {}  # when each update last ran, where some have prerequisites
         self.state: Any = clone(params) if user.load is None else seeding.load(user, partial(self._load, user.load))
+        if memory and isinstance(user.sampler, ProgramSteps):
+            self.state.late = memory
+        elif memory:
+            own = self.state if isinstance(self.state, dict) else vars(self.state)
+            own.update({n: value.copy() if isinstance(value, list) else clone(value) for n, value in memory.items()})
 
     def step(self, update: Update, rng: np.random.Generator) -> None:
         """Apply one update, after those of its prerequisites that have not run since it last did."""
@@ -74,14 +82,6 @@ class Chain:
             yield update, before, after
             before = after
 
-    def grow_old(self, memory: Memory) -> None:
-        """Give a chain that has just been loaded what another has learnt."""
-        if isinstance(self.user.sampler, ProgramSteps):
-            self.state.grow_old(memory)
-        elif memory:
-            own = self.state if isinstance(self.state, dict) else vars(self.state)
-            own.update({n: value.copy() if isinstance(value, list) else clone(value) for n, value in memory.items()})
-
     def params(self) -> Params:
         """Return the current state. Later steps leave it alone; the caller must do so too."""
         user = self.user
@@ -104,7 +104,6 @@ class Chain:
         self._last = updates[-1].name
         self._unread += len(updates)
         self.user.calls["update"] += len(updates)
-        self.user.memos.prepare_for(self.data)
         if self.user.load is not None:
             self._latest.update({update.name: None for update in updates})
 

@@ -12,7 +12,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Case, clone, leaves, shared
 from mcmcdebug.execution.calls import Calls
 
-Exercise = Callable[[Case, np.random.Generator], None]
+Exercise = Callable[[Case, np.random.Generator], object]
 
 # A smaller array is copied in less time than an ordinary update takes.
 LARGE_BYTES = 1_000_000

@@ -47,12 +47,6 @@ class Progress:
     def found(self, text: str) -> None:
         """Give a result as soon as it is known, ahead of the report."""
 
-    def keep_private(self, real_data: Any) -> None:
-        """Name the data that must be in no checkpoint."""
-
-    def checkpoint(self, context: "Context", check: str | None, findings: Callable[[], Sequence[Finding]]) -> None:
-        """Offer what is known as `check` begins, or after the last, in case the process does not live to report it."""
-
 
 @dataclass(frozen=True, eq=False)
 class Context:
@@ -123,8 +117,8 @@ class Context:
         there are. With `keep`, finished results are saved for ``resume``.
         """
         jobs = [(seeds.derive(self.settings.seed, *names, index), item) for index, item in enumerate(items)]
-        # Each worker would get a copy of any state that we cannot seed, and repeat the others' draws.
-        serial = not all(inference.repeats() for inference in self._inferences())
+        # Each worker would get a copy of any state that we cannot seed or blank, and repeat the others' draws.
+        serial = bool(self.user.guard.memos.slots) or not all(inference.repeats() for inference in self._inferences())
         return tasks.run(task, jobs, self.user, self.settings, cluster=self._cluster, serial=serial, keep=keep)
 
     def chosen(self, update: Update) -> bool:

@@ -1,17 +1,15 @@
-"""What an update works out on its first call and keeps, in a global, a closure, a default or its own object.
+"""What the user's code works out on its first call and keeps, as in a global, a closure, a default or an object.
 
 That is right for a user with one data set. We have many, so such a memo is blanked whenever the data change.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from mcmcdebug.core.boundary import is_library
-from mcmcdebug.core.signatures import unwrapped
+from mcmcdebug.core.values import same
+from mcmcdebug.execution.reach import Reachable
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +24,20 @@ class Memo:
 
 @dataclass
 class Memos:
-    """The `slots` that hold something of one data set, and which `data` that is."""
+    """The `slots` that hold something of one data set, and which `data` that is.
+
+    `suspects` were blank before a program was opened, which may have filled them.
+    """
 
     slots: list[Memo] = field(default_factory=list)
+    suspects: list[Memo] = field(default_factory=list)
     data: Any = None
 
     def prepare_for(self, data: Any) -> None:
-        """Blank the slots, unless they were filled from these very data."""
-        if self.slots and data is not self.data:
-            self.blank()
+        """Blank the slots, unless they were filled from the same data."""
+        if self.slots and data is not None and data is not self.data:
+            if not same(data, self.data):
+                self.blank()
             self.data = data
 
     def blank(self) -> None:
@@ -49,27 +52,12 @@ def is_blank(value: Any) -> bool:
     return value is None or value is False or (isinstance(value, dict | list) and not value)
 
 
-def blank_slots(function: Callable[..., Any]) -> Iterator[Memo]:
-    """Yield the blank places that one of the user's own functions can reach by name."""
-    function = unwrapped(function)
-    code = getattr(function, "__code__", None)
-    if code is None or is_library(code.co_filename):
-        return
-    owner = getattr(function, "__self__", None)
-    for namespace in (function.__globals__, vars(function), getattr(owner, "__dict__", {})):
-        for name in sorted(namespace.keys() & code.co_names):
-            yield from _slot(name, namespace[name], partial(namespace.get, name), partial(namespace.__setitem__, name))
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # a name that is not bound yet
-            get, put = partial(getattr, cell, "cell_contents"), partial(setattr, cell, "cell_contents")
-            yield from _slot(name, get(), get, put)
-    arguments = code.co_varnames[: code.co_argcount]
-    for name, default in zip(reversed(arguments), reversed(function.__defaults__ or ()), strict=False):
-        if isinstance(default, dict | list):
-            yield from _slot(name, default, default.copy, lambda _: None)
+def blank_slots(reach: Reachable) -> list[Memo]:
+    """Return the variables that were found blank."""
+    return [_slot(*variable) for variable in reach.variables if is_blank(variable.value)]
 
 
-def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], object]) -> Iterator[Memo]:
+def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], object]) -> Memo:
     """A container is emptied and filled in place, since others may hold it too."""
 
     def refill(contents: Any) -> None:
@@ -77,7 +65,4 @@ def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], ob
         (value.update if isinstance(value, dict) else value.extend)(contents)
         put(value)
 
-    if is_blank(value) and isinstance(value, dict | list):
-        yield Memo(name, value.copy(), lambda: copy(get()), refill)
-    elif is_blank(value):
-        yield Memo(name, value, get, put)
+    return Memo(name, copy(value), lambda: copy(get()), refill if isinstance(value, dict | list) else put)

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,16 +10,20 @@ from operator import attrgetter
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from mcmcdebug.core.boundary import is_library, is_our_module
+from mcmcdebug.core.boundary import is_general_library, is_library, is_our_module
+from mcmcdebug.core.seeds import Stream, is_private
+from mcmcdebug.core.signatures import is_numba, unwrapped
 
 # A longer list is data, and no list of functions.
 _LONGEST_LIST = 50
 
 
 class Reference(NamedTuple):
-    """A variable outside the call: its value, and the way to give it another."""
+    """A variable outside the call: the value that it was found with, and the ways to read it and to give it another."""
 
+    name: str
     value: Any
+    get: Callable[[], Any]
     put: Callable[[Any], None]
 
 
@@ -32,9 +36,9 @@ class Reachable:
     package
         The library that the program itself is part of, if it is installed as one. Its code counts as the user's.
     variables
-        The globals, cells and attributes of the user's that those `functions` use.
+        The globals, cells, attributes and keys of the user's that those `functions` use, and their mutable defaults.
     through_ours
-        Whether to look inside our own objects and closures too, as for the functions that a `Sampler` holds.
+        Whether to look inside our own objects and closures too, as in a `Sampler`, and inside libraries' wrappers.
     """
 
     package: str = ""
@@ -49,6 +53,12 @@ class Reachable:
         """Everything that was met."""
         return [value for key, value in self._seen.items() if isinstance(key, int)]
 
+    @property
+    def namespaces(self) -> list[dict[str, Any]]:
+        """The globals of the functions and the modules."""
+        found = [*(function.__globals__ for function in self.functions), *map(vars, self.modules)]
+        return list({id(namespace): namespace for namespace in found}.values())
+
     def visit(self, value: Any) -> None:
         """Follow a value to the functions that it may call."""
         if id(value) in self._seen:
@@ -60,6 +70,8 @@ class Reachable:
         elif isinstance(value, type):
             for kind in filter(self._is_users_class, value.__mro__):
                 self._visit_all(vars(kind).values())
+                for name in [name for name in vars(kind) if not name.startswith("__")]:
+                    self._visit_variable(name, partial(vars(kind).get, name), partial(type.__setattr__, kind, name))
         elif self._is_users_class(type(value)):
             self.visit(type(value))
             attributes = getattr(value, "__dict__", {})
@@ -68,6 +80,8 @@ class Reachable:
             self._visit_all(_held_by_ours(value))
         else:
             self._visit_all(_wrapped_in(value))
+            if self.through_ours and callable(value):  # as one that is cached or compiled
+                self.visit(getattr(value, "__dict__", {}).get("__wrapped__"))
 
     def visit_names(self, namespace: dict[str, Any], names: list[str]) -> None:
         """Follow some of the variables of a module or an object."""
@@ -79,19 +93,24 @@ class Reachable:
                 self._visit_module(value, names)
             elif (id(namespace), name) not in self._seen:
                 self._seen[id(namespace), name] = namespace
-                self._visit_variable(Reference(value, partial(namespace.__setitem__, name)))
+                self._visit_variable(name, partial(namespace.get, name), partial(namespace.__setitem__, name))
 
     def _visit_function(self, function: FunctionType) -> None:
-        names = _names(function.__code__)
+        code, names = function.__code__, names_in(function.__code__)
         self.visit_names(function.__globals__, names)
+        self.visit_names(vars(function), names)
         for name in names:  # it may import a module for itself
             if name in sys.modules:
                 self._visit_module(sys.modules[name], names)
-        for cell in function.__closure__ or ():
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a name that is not bound yet
                 self._visit_module(cell.cell_contents, names)
-                self._visit_variable(Reference(cell.cell_contents, partial(setattr, cell, "cell_contents")))
-        self._visit_all(function.__defaults__ or ())
+                self._visit_variable(name, *(partial(access, cell, "cell_contents") for access in (getattr, setattr)))
+        defaults = function.__defaults__ or ()
+        for name, default in zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False):
+            if isinstance(default, dict | list):  # which can only be changed in place
+                self.variables.append(Reference(name, default, default.copy, lambda _: None))
+        self._visit_all(defaults)
 
     def _visit_module(self, module: Any, names: list[str]) -> None:
         file = getattr(module, "__file__", None) if isinstance(module, ModuleType) else None
@@ -100,9 +119,11 @@ class Reachable:
             self.modules.append(module)
             self.visit_names(vars(module), names)
 
-    def _visit_variable(self, variable: Reference) -> None:
-        self.variables.append(variable)
-        self.visit(variable.value)
+    def _visit_variable(self, name: str, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+        self.variables.append(Reference(str(name), value := get(), get, put))
+        if type(value) is dict and len(value) <= _LONGEST_LIST:
+            self.visit_names(value, list(value))
+        self.visit(value)
 
     def _visit_all(self, values: Iterable[Any]) -> None:
         for value in list(values):
@@ -120,12 +141,46 @@ class Reachable:
         return not is_our_module(str(module)) and not is_library(file)
 
 
-def reachable(roots: Iterable[Any]) -> Reachable:
-    """Follow some functions, or a model and a sampler, to all the user's code that they may run."""
-    reach = Reachable(through_ours=True)
+def reachable(roots: Collection[Any], *, installed: bool = False, through_ours: bool = True) -> Reachable:
+    """Follow some functions, or a model and a sampler, to all the user's code that they may run.
+
+    With `installed`, a package that one of the functions is part of counts as the user's. One that it calls does not.
+    """
+    packages = map(package_of, filter(_may_be_installed, roots if installed else ()))
+    reach = Reachable(next(filter(None, packages), ""), through_ours=through_ours)
     for root in roots:
         reach.visit(root)
     return reach
+
+
+def _may_be_installed(function: Any) -> bool:
+    code = getattr(unwrapped(function), "__code__", None)
+    return code is not None and (code.co_name == "<lambda>" or is_library(code.co_filename))
+
+
+def package_of(run: Callable[..., Any]) -> str:
+    """Name the installed package that `run` is from, or that a lambda calls, if no other could hold the sampler."""
+    function = unwrapped(run)
+    code = getattr(function, "__code__", None)
+    called = [function, *(getattr(function, "__globals__", {}).get(name) for name in getattr(code, "co_names", ()))]
+    for value in called:
+        module = value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))
+        top, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None) or ""
+        if is_library(file) and not is_general_library(module):
+            return top
+    return ""
+
+
+def own_code(functions: Collection[Any]) -> Reachable:
+    """Follow the user's functions to the rest of their code, wherever it is installed, and not into a loop of ours."""
+    return reachable([*functions, *map(unwrapped, functions)], installed=True, through_ours=False)
+
+
+def private_streams(functions: Collection[Any]) -> list[Stream]:
+    """Find the generators that the user's code keeps for itself, as in a module, a closure or an object."""
+    reach = own_code(functions)
+    values = [*reach.values, *(value for namespace in reach.namespaces for value in namespace.values())]
+    return list({id(value): value for value in values if is_private(value)}.values())
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -141,11 +196,6 @@ def counterpart(own: CodeType, module: CodeType) -> CodeType | None:
     mark = attrgetter("co_name", "co_firstlineno", "co_freevars")
     found = [code for code in codes_in(module) if mark(code) == mark(own)]
     return found[0] if len(found) == 1 else None
-
-
-def is_numba(value: Any) -> bool:
-    """Tell whether a value is a function that numba compiles."""
-    return str(type(value).__module__).startswith("numba.") and hasattr(value, "py_func")
 
 
 def _is_ours(value: Any) -> bool:
@@ -175,9 +225,6 @@ def _wrapped_in(value: Any) -> list[Any]:
     return []
 
 
-def _names(code: CodeType) -> list[str]:
-    def each() -> Iterator[str]:
-        for part in (code, *codes_in(code)):
-            yield from part.co_names
-
-    return list(dict.fromkeys(each()))
+def names_in(code: CodeType) -> list[str]:
+    """Return the globals and the attributes that some code names, at any depth."""
+    return list(dict.fromkeys(name for part in (code, *codes_in(code)) for name in part.co_names))

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core import seeds
-from mcmcdebug.core.boundary import delegate, is_library
+from mcmcdebug.core.boundary import delegate
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError, UserCodeError
-from mcmcdebug.core.signatures import unwrapped
 from mcmcdebug.core.values import flatten, same
 from mcmcdebug.execution.calls import Calls
+from mcmcdebug.execution.reach import own_code
 
 # Draws in each of the two fits that show whether it seeds itself.
 PROBE_DRAWS = 20
@@ -119,7 +119,7 @@ def seed_attributes(namespace: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _uses_jax(user: Calls) -> bool:
-    values = (value for namespace in _namespaces(user) for value in namespace.values())
+    values = (value for namespace in own_code(user.functions.values()).namespaces for value in namespace.values())
     names = (value.__name__ if isinstance(value, ModuleType) else str(type(value).__module__) for value in values)
     return any(name.startswith(("jax", "numpyro", "blackjax")) for name in names)
 
@@ -180,7 +180,7 @@ def _changing_seeds(user: Calls, change: Callable[[int], int]) -> Iterator[None]
         return delegate(original, *map(changed, args), **{name: changed(value) for name, value in kwargs.items()})
 
     with ExitStack() as stack:
-        namespaces = _namespaces(user)
+        namespaces = own_code(user.functions.values()).namespaces
         loaded = ((sys.modules[module], names) for module, names in _SEEDERS.items() if module in sys.modules)
         for module, name in [(module, name) for module, names in loaded for name in names]:
             original = getattr(module, name)
@@ -213,14 +213,3 @@ def _stand_in(original: Any, call: Callable[..., Any]) -> Any:
 
     stand_in = Factory(original.__name__, (original,), {})
     return stand_in
-
-
-def _namespaces(user: Calls) -> list[dict[str, Any]]:
-    """Return the globals of the user's functions and of their own modules that those use: a seeder may be imported."""
-    found = [getattr(unwrapped(function), "__globals__", {}) for function in user.functions.values()]
-    for value in [value for namespace in found for value in namespace.values()]:
-        member = vars(value).get("__init__") if isinstance(value, type) else value
-        namespace = vars(member) if isinstance(member, ModuleType) else getattr(member, "__globals__", None)
-        if isinstance(namespace, dict) and not is_library(str(namespace.get("__file__"))):
-            found.append(namespace)
-    return found

@@ -32,20 +32,21 @@ class Steered:
         return Steered, (self.simulate,)
 
     @cached_property
-    def _redirect(self) -> Redirect:
-        with paused():
+    def redirect(self) -> Redirect:
+        """Points its draws at a recorder."""
+        with paused():  # in a worker, the first call may come in the middle of an audit
             return Redirect([self.simulate], whole_laws=True)
 
     @property
     def draws(self) -> list[Draw]:
         """Those of the last run, as far as it got."""
-        return self._redirect.recorder.draws
+        return self.redirect.recorder.draws
 
     def __call__(self, function: Callable[..., Any], steer: Steer) -> Any:
         """Return what `function`, which is ``simulate`` at some size, does."""
-        self._redirect.recorder.rewind(steer, MOST_CALLS)
-        with self._redirect.active():
-            return enter(function, self._redirect.generator)
+        self.redirect.recorder.rewind(steer, MOST_CALLS)
+        with self.redirect.active():
+            return enter(function, self.redirect.generator)
 
 
 @dataclass(frozen=True)

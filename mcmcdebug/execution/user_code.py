@@ -10,7 +10,7 @@ import numpy as np
 from mcmcdebug.core.draws import Draws, RaggedDraws, is_ragged
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.sampler import ProgramSteps, Sampler, WholeRun
+from mcmcdebug.core.sampler import Memory, ProgramSteps, Sampler, WholeRun
 from mcmcdebug.core.values import Case, Params, clone, described, leaves, quoted
 from mcmcdebug.execution.calls import Calls
 from mcmcdebug.execution.chain import Chain
@@ -49,7 +49,7 @@ class UserCode(Calls):
                 if self.truncation is None or not error.may_be_overflow or not left:
                     raise
                 continue
-            case = Case(clone(dict(params)), clone(data, self._constants.among(self, data, size, self._exercise)))
+            case = Case(clone(dict(params)), clone(data, self._constants.among(self, data, size, self.exercise)))
             if self.truncation is not None:
                 if self.truncation.accepts(case.data, moderate=moderate):
                     break
@@ -74,13 +74,14 @@ class UserCode(Calls):
             raise UsageError(f"init must return a dict of params, but returned {described(params)}")
         return {name: clone(value) for name, value in params.items()}
 
-    def start(self, params: Params, data: Any) -> Chain:
+    def start(self, params: Params, data: Any, memory: Memory | None = None) -> Chain:
         """Start a chain at a copy of `params`. The updates get `data` itself, so pass a copy of the user's own."""
-        return Chain(self, self.seeding, params, data)
+        return Chain(self, self.seeding, params, data, memory)
 
-    def fresh(self, case: Case) -> Chain:
+    def fresh(self, case: Case, memory: Memory | None = None) -> Chain:
         """Start a chain that shares nothing with `case`. A program is given a copy of the data at each start anyway."""
-        return self.start(case.params, case.data if isinstance(self.sampler, ProgramSteps) else clone(case.data))
+        data = case.data if isinstance(self.sampler, ProgramSteps) else clone(case.data)
+        return self.start(case.params, data, memory)
 
     def fit(self, data: Any, draws: int, rng: np.random.Generator) -> Draws:
         """Run a `WholeRun`. If it seeds itself, it gets a fresh stream all the same."""
@@ -104,14 +105,13 @@ class UserCode(Calls):
             fitted.values = self.forms.wrapped(fitted.values)
         return fitted
 
-    def _exercise(self, case: Case, rng: np.random.Generator) -> None:
-        """Call each of the functions that get the data, to see whether any writes to them."""
+    def exercise(self, case: Case, rng: np.random.Generator) -> Case:
+        """Call each of the functions that get the data, and return the state that a few sweeps lead to."""
         if self.model.log_joint is not None:
             self.log_joint(*case)
-        if self.updates:
-            self.fresh(case).sweep(rng, self.updates * PROBES)
-        elif self.sampler is not None:
+        if isinstance(self.sampler, WholeRun):
             self.raw_fit(case.data, PROBES, rng)
+        return Case(self.fresh(case).after(rng, self.updates * PROBES), case.data) if self.updates else case
 
 
 def _one_chain(rows: Mapping[str, Any]) -> Draws:

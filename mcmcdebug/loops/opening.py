@@ -84,7 +84,7 @@ class Opener:
     def open(self) -> Opening:
         """Return the sampler, and the note that says how the program was understood."""
         try:
-            return self._open()
+            return self._open()._replace(blanks=tuple(self.program.blanks))
         except UserCodeError as error:
             raise self._with_nans(error) from None
 

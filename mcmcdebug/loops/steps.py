@@ -40,11 +40,7 @@ class Loaded:
         self.params, self.position, self.is_new, self.is_unread = params, 0, True, False
         self.cursor: Cursor | None = None
         self.is_second_hand = False  # whether its run was begun for another chain
-        self.late: Mapping[Place, Any] = {}
-
-    def grow_old(self, memory: Mapping[Place, Any]) -> None:
-        """Make the next pass as the program made it when it held this memory."""
-        self.late = memory
+        self.late: Mapping[Place, Any] = {}  # the next pass is made as when the program held this
 
 
 @dataclass(frozen=True)

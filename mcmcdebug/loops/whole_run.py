@@ -15,6 +15,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.core.values import Case, Floats, Params, clone, flatten, leaves, same
 from mcmcdebug.execution.guarding.failures import Untestable
+from mcmcdebug.execution.reach import private_streams
 from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.finding.free_run import FreeRuns
 from mcmcdebug.loops.running.instrument import Statement
@@ -118,7 +119,7 @@ def _agrees(driver: Driver, data: Any, seed: int, guarded: Guarded) -> bool:
             np.random.seed(seed)
             guarded(Run(program, clone(data)).resume, frozenset(), NO_WATCH.listener)
         end_current(program)
-        with seeds.preserved(seeds.private_streams([program.run])):
+        with seeds.preserved(private_streams([program.run])):
             np.random.seed(seed)
             _seed_numba()(seed)
             compiled = guarded(program.run, clone(data), ambient())

@@ -15,11 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from mcmcdebug.core.boundary import is_library
-from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.execution.reach import Reachable, counterpart
+from mcmcdebug.execution.reach import Reachable, counterpart, reachable
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.loops.running.program import Program, package_of
+from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import end_current
 from mcmcdebug.loops.steps import StepFunction
 from mcmcdebug.source.text import Text
@@ -51,7 +49,7 @@ def watched(functions: Iterable[Any], edited: Mapping[str, str] | None = None) -
         return compiled(file, compiler)
 
     with ExitStack() as stack:
-        reach = reached([program.run] if program else functions)
+        reach = reachable([program.run] if program else functions, installed=True)
         stack.enter_context(_shielded(reach))
         if program:
             stack.enter_context(_in_program(program, compiled))
@@ -74,27 +72,6 @@ def sampler_functions(user: UserCode) -> list[Any]:
     return [*(update.fn for update in user.updates), *filter(None, [user.load])]
 
 
-def reached(functions: Iterable[Any]) -> Reachable:
-    """Follow functions to the user's code that they may run, through decorators and into their own package."""
-    pending = list(functions)
-    reach = Reachable(next(filter(None, map(_installed, pending)), ""), through_ours=True)
-    while pending:
-        for function in pending:
-            reach.visit(function)
-        wrappers = (value for value in reach.values if callable(value) and not isinstance(value, type))
-        inner = (function for function in map(unwrapped, wrappers) if isinstance(function, FunctionType))
-        seen = set(map(id, reach.values))
-        pending = [function for function in inner if id(function) not in seen]
-    return reach
-
-
-def _installed(function: Any) -> str:
-    """Name the installed package that a sampler is part of. A library that it only calls is not that."""
-    code = getattr(unwrapped(function), "__code__", None)
-    is_own = code is not None and (code.co_name == "<lambda>" or is_library(code.co_filename))
-    return package_of(function) if is_own else ""
-
-
 @contextmanager
 def _in_program(program: Program, compiled: Callable[[str, Compiler], CodeType]) -> Iterator[None]:
     end_current(program)
@@ -110,7 +87,7 @@ def _shielded(reach: Reachable) -> Iterator[None]:
     """Code that we have changed must leave nothing in a constant, a work array or a cache of the user's."""
     copies: dict[int, Any] = {}
     with ExitStack() as stack:
-        for value, put in reach.variables:
+        for _, value, _, put in reach.variables:
             stack.callback(put, value)
             if type(value) in (dict, list, set) or (type(value) is np.ndarray and value.flags.writeable):
                 put(copies.setdefault(id(value), value.copy()))

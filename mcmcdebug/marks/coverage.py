@@ -12,7 +12,8 @@ from mcmcdebug.core.marks import Line, shown_path
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import Case, clone
 from mcmcdebug.execution.context import Context
-from mcmcdebug.marks.copies import reached, watched
+from mcmcdebug.execution.reach import reachable
+from mcmcdebug.marks.copies import watched
 from mcmcdebug.marks.experiments import Experiments
 from mcmcdebug.source import syntax
 from mcmcdebug.source.syntax import feeding
@@ -129,7 +130,7 @@ class Coverage:
                 partial(user.log_joint_or_nan, *self.cases[0]),
             ]
             lines = {line for run in runs for line in experiments.lines(experiments.logged(run))}
-        for code in (function.__code__ for function in reached(functions).functions):
+        for code in (function.__code__ for function in reachable(functions, installed=True).functions):
             if definition := Text.of(code.co_filename).decorated.get(code.co_firstlineno):
                 lines |= {Line(code.co_filename, n) for n in range(definition.lineno, (definition.end_lineno or 0) + 1)}
         return lines

@@ -47,8 +47,8 @@ class Schedule:
         """Run the checks that can find a fault, then the tie-breaks, then the advice. Return the findings."""
         self.session.run(self._run_all, self.context)
         with self.session.running():
-            self.context.progress.checkpoint(self.context, None, self._diagnosis)
-            return self._diagnosis()
+            self.session.checkpoint(self, None)
+            return self.diagnosis()
         return self.context.records(Finding)
 
     def untested(self) -> str:
@@ -104,7 +104,7 @@ class Schedule:
 
     def _record(self, check: Check, records: Iterator[Record]) -> None:
         log = self.session.logs[check.name]
-        self.context.progress.checkpoint(self.context, check.name, self._diagnosis)
+        self.session.checkpoint(self, check.name)
 
         def handle(record: Record) -> bool:
             """Let a second look replace the first, and tell whether to stop."""
@@ -132,7 +132,7 @@ class Schedule:
                 self.context.progress.found(f"so far: {fault.message}")
 
     def _faults(self) -> list[Finding]:
-        return [finding for finding in self._diagnosis() if finding.severity == "fault"]
+        return [finding for finding in self.diagnosis() if finding.severity == "fault"]
 
     def _enough(self, check: Check) -> bool:
         """Under ``fail_fast``, tell whether a fault is known that this check cannot help to place."""
@@ -194,7 +194,8 @@ class Schedule:
     def _disagreements(self) -> list[Comparison]:
         return [comparison for comparison in self.context.records(Comparison) if comparison.agrees is False]
 
-    def _diagnosis(self) -> list[Finding]:
+    def diagnosis(self) -> list[Finding]:
+        """Return the findings that the records so far add up to."""
         return diagnose(self._evidence(), self.context.records(Finding))
 
     def _evidence(self) -> Evidence:

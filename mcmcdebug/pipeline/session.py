@@ -53,6 +53,8 @@ class Session:
         The code and the sentence for the first thing that cut the run or a check short.
     real_data
         What must not be in a report's files.
+    checkpoint
+        Is given the schedule and the name of each check that begins, and None after the last.
     """
 
     def __init__(self, settings: Settings, checks: Iterable[str], progress: Progress | None = None) -> None:
@@ -64,6 +66,7 @@ class Session:
         self.stopped: Stop | None = None
         self.why = ""
         self.real_data: Any = settings.data
+        self.checkpoint: Callable[[Any, str | None], None] = lambda schedule, check: None
         self._finished: set[str] = set()
         self._opening: list[Finding] = []
         self._began = perf_counter()
@@ -181,6 +184,7 @@ class Session:
 
     def _noted(self, opening: Opening) -> Sampler | WholeRun:
         self._opening += filter(None, [opening.note])
+        self.guard.memos.suspects += opening.blanks
         if "contract" in self.logs:
             self.logs["contract"].records += opening.findings
         return opening.sampler
@@ -209,7 +213,7 @@ def opened(program: Unopened, model: Model, settings: Settings) -> Opening:
 def with_updates(sampler: AnySampler, model: Model, settings: Settings) -> Sampler:
     """Return a sampler whose updates can be called singly, or say why this is none."""
     if isinstance(sampler, Unopened) and not isinstance(sampler, WholeRun):
-        sampler, note, _ = opened(sampler, model, settings)
+        sampler, note, *_ = opened(sampler, model, settings)
         if note and not isinstance(sampler, Sampler):
             raise UsageError(f"this needs the steps of the loop, but {note.evidence[0]}")
     if not isinstance(sampler, Sampler):

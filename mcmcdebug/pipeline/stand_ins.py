@@ -9,7 +9,7 @@ import numpy as np
 from mcmcdebug.checks.check import Check
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.model import ForeignDensity, Given, KnownModel, Model, ReadOffModel, Visited
-from mcmcdebug.core.results import Comparison, Finding
+from mcmcdebug.core.results import Comparison, Finding, warning
 from mcmcdebug.core.values import Floats, quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import failure
@@ -18,6 +18,7 @@ from mcmcdebug.structure.model.density.derived import derived_nodes
 from mcmcdebug.structure.model.density.replay import Declined
 from mcmcdebug.structure.model.density.stand_in import read_off
 from mcmcdebug.structure.model.prior_sample import usual_sample
+from mcmcdebug.structure.sampler.first_calls import find_memos
 from mcmcdebug.structure.sampler.own_chain import OwnChain, own_chain
 
 # The checks that have something to do with no sampler.
@@ -57,9 +58,9 @@ def completed(context: Context) -> Completed:
         return _with_own_chain(context)
     ready = Completed(model)
     with suppress(UserCodeError):  # the checks report that
+        context.once(find_memos)
         if context.user.simulated and context.user.updates:
             ready = _for_updates(context)
-        context.once(usual_sample)
     findings = list(ready.findings)
     if context.user.sampler is None:
         message = "there is no sampler, so only the model was checked"
@@ -72,7 +73,6 @@ def completed(context: Context) -> Completed:
 
 def _for_updates(context: Context) -> Completed:
     user = context.user
-    context.once(usual_sample)
     if not isinstance(user.model.log_joint, ForeignDensity):
         with suppress(Declined):
             user.forms.derived = context.once(derived_nodes)
@@ -119,8 +119,7 @@ def _with_own_chain(context: Context) -> Completed:
 def _never_moved(chain: OwnChain, check: str) -> Finding:
     """Without the prior, we cannot tell a stuck variable from a constant. So this is no fault."""
     still = quoted(name for names in chain.unmoved.values() for name in names)
-    return Finding(
-        severity="warning",
+    return warning(
         kind="search",
         check=check,
         code="never_left_init",

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Self
 
-from mcmcdebug.report import files, schema, terminal, wording
+from mcmcdebug.execution import files
+from mcmcdebug.report import schema, terminal, wording
 from mcmcdebug.report.outcome import RunOutcome
 
 

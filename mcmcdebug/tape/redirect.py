@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from mcmcdebug.core.boundary import is_library, is_our_module
+from mcmcdebug.core.boundary import is_library, is_our_module, users_modules
+from mcmcdebug.core.signatures import is_numba
 from mcmcdebug.tape import swaps
 from mcmcdebug.tape.frontends import scipy_stats
 from mcmcdebug.tape.frontends.generator import TapeGenerator
@@ -64,7 +65,7 @@ class Redirect:
         }
         self.jax, self._torch = TapeJax(self.generator, self._seeding), TapeTorch(self.generator, self._seeding)
         self.compiled = False
-        holders = [vars(np.random), vars(random), *self.jax.namespaces, *_users_modules()]
+        holders = [vars(np.random), vars(random), *self.jax.namespaces, *map(vars, users_modules())]
         changes = [change for holder in holders for change in self._changes_in(holder)]
         changes += [change for function in functions for change in self._changes_around(function)]
         changes += scipy_stats.changes(self._fronts[np.random.RandomState])
@@ -99,8 +100,7 @@ class Redirect:
             return self._fronts[kind]
         if value is _DEFAULT_RNG:
             return self._default_rng
-        # The type of a function that Cython 3.1.0 built, as in numpy 2.2.6, has a `__module__` that is not text.
-        if str(kind.__module__).startswith("numba.") and hasattr(value, "py_func"):
+        if is_numba(value):
             self.compiled = True
             return value.py_func
         if kind.__name__ in ("method", "builtin_function_or_method") and type(value.__self__) in self._fronts:
@@ -161,13 +161,6 @@ def undo_all() -> None:
     """Put back what a call that was given up, and will never return, has left changed."""
     while _UNDOING:
         swaps.make(_UNDOING.pop())
-
-
-def _users_modules() -> Iterator[dict[str, Any]]:
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if isinstance(file, str) and not is_library(file) and not is_our_module(name):
-            yield vars(module)
 
 
 def _is_users_object(value: Any) -> bool:

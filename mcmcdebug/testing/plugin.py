@@ -135,7 +135,8 @@ class _Folder:
     def _write(self, stopped: str) -> Path:
         from dataclasses import replace
 
-        from mcmcdebug.report import files, page, schema
+        from mcmcdebug.execution import files
+        from mcmcdebug.report import page, schema
         from mcmcdebug.report.report import Report
 
         listings = []

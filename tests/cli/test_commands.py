@@ -47,7 +47,8 @@ def handed(check, monkeypatch):
         calls = []
         monkeypatch.setattr(runner, "run", lambda *args, **_: calls.append(args) or reports.report())
         assert check(source, *flags)[0] == 1
-        return calls[0]
+        session, model, sampler, _ = calls[0]
+        return model, sampler, tuple(session.logs), session.settings
 
     return run
 

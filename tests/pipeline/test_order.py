@@ -8,6 +8,7 @@ from mcmcdebug.api.check import run
 from mcmcdebug.checks.registry import ADVICE_CHECKS, CHECKS
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.execution.context import Progress
+from mcmcdebug.pipeline.session import Session
 
 
 def simulate(rng):
@@ -39,7 +40,7 @@ class Told(Progress):
 
 def test_a_fault_is_told_once_and_before_the_next_check_begins():
     told = Told()
-    report = run(md.Model(simulate), sampler(0.5), CHECKS, Settings(effort="quick"), progress=told)
+    report = run(Session(Settings(effort="quick"), CHECKS, told), md.Model(simulate), sampler(0.5))
     [at] = [at for at, (kind, _) in enumerate(told.events) if kind == "found"]
     assert "`b`" in told.events[at][1]
     assert at < told.events.index(("work", "invariance"))
@@ -57,7 +58,7 @@ def test_a_fault_that_is_met_as_a_loop_is_opened_is_told_before_any_check():
         return kept
 
     told, model = Told(), md.Model(lambda rng: ({"x": (x := rng.normal(size=2))}, rng.normal(x)))
-    run(model, md.Loop(keeps_no_copy), ("contract",), Settings(effort="quick"), progress=told)
+    run(Session(Settings(effort="quick"), ("contract",), told), model, md.Loop(keeps_no_copy))
     assert [kind for kind, _ in told.events[-2:]] == ["found", "work"]
 
 
@@ -70,7 +71,7 @@ def test_advice_that_is_asked_for_by_name_is_given_after_a_fault():
 @pytest.mark.slow
 def test_the_update_that_is_named_first_is_judged_before_any_other_is_audited():
     told = Told()
-    run(md.Model(simulate), sampler(0.5**0.5), ("audit",), Settings(effort="quick", first="b"), progress=told)
+    run(Session(Settings(effort="quick", first="b"), ("audit",), told), md.Model(simulate), sampler(0.5**0.5))
     assert [kind for kind, _ in told.events[-3:]] == ["work", "found", "work"]
     assert [text for _, text in told.events[-3::2]] == ["audit of b", "audit of a"]
 

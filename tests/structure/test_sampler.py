@@ -205,9 +205,11 @@ def remembering(fill):
     [(lambda p, y: y.sum(), ("kept",)), (lambda p, y: np.arange(3), ()), (lambda p, y: y.sum() / p["var"], ())],
     ids=["of the data", "constant", "stale"],
 )
-def test_only_what_follows_from_the_data_alone_is_a_memo(structure_of, fill, memos):
+def test_only_what_follows_from_the_data_alone_is_a_memo(context_of, fill, memos):
     sampler = md.Sampler([remembering(fill), NORMAL.update_var])
-    assert structure_of(md.Model(NORMAL.simulate, NORMAL.log_joint), sampler).memos == memos
+    context = context_of(md.Model(NORMAL.simulate, NORMAL.log_joint), sampler)
+    require_structure(context)
+    assert tuple(slot.name for slot in context.user.guard.memos.slots) == memos
 
 
 def test_a_memo_is_not_left_with_our_data():

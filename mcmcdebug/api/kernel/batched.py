@@ -9,7 +9,7 @@ from mcmcdebug.adapters.jax_kernels import JaxKernel
 from mcmcdebug.api.kernel.case import OnTarget
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.results import Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, fault, warning
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
@@ -173,16 +173,14 @@ def _stillness(case: OnTarget, start: Draws, end: Draws, steps: int) -> Finding 
         advice = "give each coordinate its own draw; in JAX, pass a shape, and never use one key twice"
     else:
         return None
-    return Finding(
-        severity="fault",
-        kind="code",
+    return fault(
+        witness=Witness("event"),
         check="movement",
         code=code,
         culprit=case.name,
         message=f"`{case.name}` {problem}",
         evidence=(f"that held for all of {len(start):,} chains over {steps:,} steps",),
         help=advice,
-        witness=Witness("event"),
     )
 
 
@@ -197,9 +195,7 @@ def _in_a_plane(moves: Draws) -> bool:
 
 
 def _sharing(case: OnTarget) -> Finding:
-    return Finding(
-        severity="warning",
-        kind="code",
+    return warning(
         check=CHECK,
         code="shared_draws",
         culprit=case.name,
@@ -236,8 +232,7 @@ def _spent(decision: Decision) -> str:
 
 
 def _wrong_law(case: OnTarget, decision: Decision) -> Finding:
-    finding = Finding(
-        severity="fault",
+    finding = fault(
         kind="math",
         check=CHECK,
         code=Code.WRONG_LAW.value,

@@ -13,7 +13,7 @@ from mcmcdebug.api.kernel.case import OnTarget
 from mcmcdebug.api.kernel.refusals import refusal
 from mcmcdebug.checks.faults.drift import REPLICATES
 from mcmcdebug.core.codes import FAILURES, Code, Stop
-from mcmcdebug.core.results import Entry, Finding, Record
+from mcmcdebug.core.results import Entry, Finding, Record, warning
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.pipeline.session import Session
 from mcmcdebug.report.report import Report
@@ -110,7 +110,7 @@ class Tour:
     def _one_chain(self, case: OnTarget, names: tuple[str, ...]) -> Report:
         most = LONE_REPLICATES * max(self.share, LEAST_SHARE)
         settings = _Capped(**vars(self._settings_now()), most=most)
-        return self._charged(run(case.model, case.sampler, names, settings))
+        return self._charged(run(Session(settings, names), case.model, case.sampler))
 
     def _on_arrays(self, case: OnTarget) -> Report:
         return self._charged(check_batched(case, self._settings_now(), max(self.share, LEAST_BATCHED_SHARE)))
@@ -185,8 +185,7 @@ def _passes(report: Report) -> Iterator[str]:
 
 
 def _stuck(case: OnTarget, replay: str) -> Finding:
-    return Finding(
-        severity="warning",
+    return warning(
         kind="search",
         check=CHECK,
         code="stuck",

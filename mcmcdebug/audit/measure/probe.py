@@ -2,7 +2,6 @@
 
 import copy
 import math
-import random
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
@@ -12,9 +11,8 @@ from numpy.typing import NDArray
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Memory, Update
-from mcmcdebug.core.seeds import state_of
+from mcmcdebug.core.seeds import fingerprint
 from mcmcdebug.core.values import Case, Floats, Params, clone, coordinate, leaves, with_values
-from mcmcdebug.execution.chain import Chain
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.sampler.groups import UpdateGroup
 from mcmcdebug.structure.sampler.traits import STILL, moved
@@ -165,12 +163,12 @@ class Probe:
         if not self.user.forms.is_misled(self.group.members):
             before = self.user.refreshed(before, self.case.data)
         try:
-            chain = self._start(before)
-            streams = self._streams() if watch else None
+            chain = self.user.start(before, self.case.data, self.memory)
+            streams = fingerprint([self.redirect.generator]) if watch else None
             self.redirect.recorder.rewind(steer, self.most_draws)
             with self.redirect.active(*([chain.state] if self.user.load else [])):
                 chain.sweep(self.redirect.generator, self._updates)
-            if watch and streams != self._streams():
+            if watch and streams != fingerprint([self.redirect.generator]):
                 raise Unauditable("some of its draws cannot be steered; draw from `rng`")
             after = chain.params()
         except Untaped as reason:
@@ -182,16 +180,6 @@ class Probe:
             raise Unauditable("now and then it moves a variable that it was not seen to move at first")
         resized = [np.size(after[name]) for name in self.parts] != self._sizes
         return Trace(self.vector(after), self.redirect.recorder.draws, after if resized else None)
-
-    def _start(self, params: Params) -> Chain:
-        chain = self.user.start(params, self.case.data)
-        if self.memory:
-            chain.grow_old(self.memory)
-        return chain
-
-    def _streams(self) -> list[str]:
-        with np.printoptions(threshold=4):
-            return [repr(state_of(stream)) for stream in (self.redirect.generator, np.random, random)]
 
     def vector(self, params: Params) -> Floats:
         """Return the variables that the update moves, as one vector."""

@@ -10,7 +10,7 @@ from mcmcdebug.chains import plots
 from mcmcdebug.chains.prior import robust_sd
 from mcmcdebug.chains.readers.reading import Chain, Reading
 from mcmcdebug.chains.saved.survey import LOG_DENSITY, flat
-from mcmcdebug.core.results import Finding
+from mcmcdebug.core.results import Finding, warning
 from mcmcdebug.core.values import Floats, coordinate, quoted
 
 # An excursion holds this many draws in a row. A heavy tail that is well explored gives spikes of fewer.
@@ -54,8 +54,7 @@ def findings(reading: Reading, ignored: Collection[str]) -> Iterator[Finding]:
     if not found:
         return
     first = found[0]
-    yield Finding(
-        severity="warning",
+    yield warning(
         kind="search",
         code="excursion",
         culprit="sampler",

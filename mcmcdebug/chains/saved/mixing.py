@@ -16,7 +16,7 @@ from mcmcdebug.chains.saved import survey
 from mcmcdebug.chains.saved.survey import BAD, Arrays, Limits, Suspect
 from mcmcdebug.core import convergence
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record, Severity
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, Severity, note
 from mcmcdebug.core.values import quoted
 from mcmcdebug.structure.model.symmetry import MOST_LABELS, numbered_groups
 
@@ -173,8 +173,7 @@ def _words(severity: Severity, rows: list[Quantity], found: list[Cause]) -> tupl
 
 
 def _switching(names: list[str]) -> Finding:
-    return Finding(
-        severity="note",
+    return note(
         kind="model",
         code="label_switching",
         culprit="model",

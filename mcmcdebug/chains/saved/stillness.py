@@ -14,7 +14,7 @@ from mcmcdebug.chains.readers.columns import array_name
 from mcmcdebug.chains.readers.reading import Chain, Reading
 from mcmcdebug.chains.saved.survey import flat
 from mcmcdebug.core.convergence import FEWEST_DRAWS
-from mcmcdebug.core.results import Finding, Plot, Severity
+from mcmcdebug.core.results import Finding, Plot, Severity, warning
 from mcmcdebug.core.values import coordinate, quoted
 
 # A tuned Metropolis chain does not reject this many proposals running.
@@ -174,9 +174,7 @@ def identical(reading: Reading) -> Iterator[Finding]:
         groups[digest.digest()].append(number)
     copies = [group for group in groups.values() if len(group) > 1 and _lively(reading.chains[group[0]], late)]
     if copies:
-        yield Finding(
-            severity="warning",
-            kind="code",
+        yield warning(
             code="identical",
             culprit="sampler",
             message="some chains are identical, so their agreement shows nothing",

@@ -11,7 +11,7 @@ from mcmcdebug.chains import plots
 from mcmcdebug.chains.prior import WATCHED, PriorSummary, prior_summary, robust_sd, symmetries
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Record
+from mcmcdebug.core.results import Entry, Finding, Record, warning
 from mcmcdebug.core.values import Case, Floats, coordinate, flatten, quoted, with_values
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
@@ -79,8 +79,7 @@ def _flat(ridges: list[Ridge], axes: list[Axis], known: PriorSummary, density: s
     direction = ", ".join(
         f"{label} by {weight:+.2g}" for label, weight in zip(labels[:6], weights.values(), strict=False)
     )
-    return Finding(
-        severity="warning",
+    return warning(
         kind="model",
         code="flat_direction",
         culprit="model",

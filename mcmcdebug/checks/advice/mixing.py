@@ -13,7 +13,7 @@ from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.chains.running.runs import Run
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, warning
 from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.execution.context import Context
 
@@ -243,8 +243,7 @@ class Words(NamedTuple):
 def _finding(culprit: str, words: Words, chain_set: ChainSet, columns: list[int]) -> Finding:
     by_quantity = {_quantity(chain_set, column): column for column in columns}
     rows = diagnosis.worst_first(list(by_quantity))
-    return Finding(
-        severity="warning",
+    return warning(
         kind="search",
         code=words.code,
         culprit=culprit,

@@ -12,7 +12,7 @@ from mcmcdebug.chains.running import chainsets
 from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, warning
 from mcmcdebug.core.values import Floats, Params
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
@@ -87,8 +87,7 @@ def _replicated(context: Context, chain_set: ChainSet) -> Iterator[Replicated]:
 def _finding(misfits: list[Replicated], chain_set: ChainSet) -> Finding:
     facts = [f"{result.name} {result.text}" for result in misfits[:4]]
     collapsed = [f"{name} is not sampled, so simulate_data got a stand-in for it" for name in chain_set.watch.held]
-    return Finding(
-        severity="warning",
+    return warning(
         kind="model",
         code="misfit",
         culprit="model",

@@ -14,7 +14,7 @@ from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.chains.running.runs import Run
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, warning
 from mcmcdebug.core.values import Floats, flatten, quoted
 from mcmcdebug.execution.context import Context
 
@@ -167,8 +167,7 @@ def _taken(figures: dict[str, Plot], names: Collection[str]) -> tuple[Plot, ...]
 
 
 def _too_sure(culprit: str, facts: dict[str, str], figures: tuple[Plot, ...]) -> Finding:
-    return Finding(
-        severity="warning",
+    return warning(
         kind="search",
         code="poor_coverage",
         culprit=culprit,
@@ -182,8 +181,7 @@ def _too_sure(culprit: str, facts: dict[str, str], figures: tuple[Plot, ...]) ->
 
 
 def _lost(culprit: str, lost: dict[str, list[str]], figures: tuple[Plot, ...]) -> Finding:
-    return Finding(
-        severity="warning",
+    return warning(
         kind="search",
         code="not_recovered",
         culprit=culprit,

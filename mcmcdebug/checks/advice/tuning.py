@@ -14,7 +14,7 @@ from mcmcdebug.chains.running.acceptance import WIDE_RATE, Acceptance
 from mcmcdebug.chains.running.moves import Motion, ShortRun
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, warning
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import Case, quoted
 from mcmcdebug.execution.context import Context
@@ -165,8 +165,7 @@ def _wanders(context: Context, update: Update, motions: list[Motion], lost: int)
     for motion in motions:
         rate = usual.get(motion.variables[0], 1.0)
         if acceptance.is_continuous(context, motion) and motion.rate > max(TIMID_RATE, rate) and _room(context, motion):
-            return Finding(
-                severity="warning",
+            return warning(
                 kind="search",
                 code="wandering",
                 culprit=update.name,
@@ -203,8 +202,7 @@ def _finding(
             remedy = f"multiply {update.scale} by {moves.rounded(curve.best)}"
             remedy += "" if np.ndim(scale) else f", to {moves.rounded(scale * curve.best)}"
             remedy, figures = f"{remedy}; it then accepts {curve.rate:.0%}", (scales.plot(update, curve),)
-    return Finding(
-        severity="warning",
+    return warning(
         kind="search",
         code="step_size",
         culprit=update.name,

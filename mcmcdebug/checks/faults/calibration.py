@@ -10,7 +10,18 @@ import numpy as np
 
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.core.errors import Skip, UserCodeError
-from mcmcdebug.core.results import Comparison, Entry, Finding, Plot, Record, Series, Witness, disagreement
+from mcmcdebug.core.results import (
+    Comparison,
+    Entry,
+    Finding,
+    Plot,
+    Record,
+    Series,
+    Witness,
+    disagreement,
+    note,
+    warning,
+)
 from mcmcdebug.core.values import quoted, same, show
 from mcmcdebug.execution.context import Context, Inference
 from mcmcdebug.execution.forecast import duration
@@ -124,9 +135,7 @@ def _resume_note(context: Context) -> Iterator[Finding]:
     else:
         message = "the resume folder was written by an earlier version, so everything was fitted again"
         advice = f"{quoted(store.outdated)} in it can be deleted"
-    yield Finding(
-        severity="note",
-        kind="code",
+    yield note(
         code="not_resumed",
         culprit="fit",
         message=message,
@@ -239,8 +248,7 @@ def _records(decision: Decision, experiment: RankExperiment, witness: Witness | 
     assert decision.fresh is not None
     evidence, plot = describe.evidence(decision), _rank_plot(decision.fresh)
     if decision.result == "fades":
-        yield Finding(
-            severity="warning",
+        yield warning(
             kind="search",
             code="short_runs_biased",
             culprit="fit",
@@ -267,8 +275,7 @@ def _far_records(far: far_off.FarOff, variables: tuple[str, ...]) -> Iterator[Re
         state = show(*far.case)
         yield from disagreement("fit", variables, Witness("test"), fact, lasts, settled, state=state, help=advice)
     elif far.cause == "mixing":
-        yield Finding(
-            severity="warning",
+        yield warning(
             kind="search",
             code="far_off_runs",
             culprit="fit",

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from mcmcdebug.checks.check import Check, Explanation, Sides
-from mcmcdebug.checks.faults.model_contract import fault, log_joint_records, on_edge, simulate_records, unsound, warning
+from mcmcdebug.checks.faults.model_contract import log_joint_records, on_edge, simulate_records, unsound
 from mcmcdebug.checks.faults.stale import stale_values
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.differences import is_single
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement, fault, note, warning
 from mcmcdebug.core.values import GATHERED_ROUNDING, Case, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import OUTSIDE_HELP, failure
@@ -31,8 +30,6 @@ LOADS = 4
 # A value this near to a whole number may be one, computed in floats.
 WHOLE = 1e-6
 
-_note = partial(Finding, severity="note", kind="code")
-
 
 def run(context: Context) -> Iterator[Record]:
     """Check the model's functions, then the sampler's."""
@@ -45,13 +42,20 @@ def run(context: Context) -> Iterator[Record]:
         return
     yield from _updates(context) if user.updates else _fit(context, prior)
     if user.seeding.by_load or user.seeding.keys or user.seeding.by_fit:
-        yield _seeds_itself("`load`", "sampler") if user.updates else _seeds_itself("`fit`", "fit")
+        yield _seeds_itself("`load`" if user.updates else "`fit`", user.whole)
+    if memos := quoted(dict.fromkeys(slot.name for slot in user.guard.memos.slots)):
+        yield note(
+            code="keeps_first_data",
+            culprit=user.whole,
+            message=f"{memos} is filled from the first data set, so we blanked it for each other one",
+            help="that is no fault, but a second data set in the same process would get the first one's values",
+        )
 
 
 def _fit(context: Context, prior: PriorSample) -> Iterator[Record]:
     draws = context.user.fit(prior.finite_cases[0].data, FIT_DRAWS, context.rng("contract"))
     if unknown := sorted(draws.values.keys() - prior.variables):
-        yield _note(
+        yield note(
             code="unknown_variable",
             culprit="fit",
             message=f"`fit` returns {quoted(unknown)}, which `simulate` does not draw, so that is not tested",
@@ -61,7 +65,7 @@ def _fit(context: Context, prior: PriorSample) -> Iterator[Record]:
 
 
 def _seeds_itself(function: str, culprit: str) -> Finding:
-    return _note(
+    return note(
         code="seeds_itself",
         culprit=culprit,
         message=f"{function} seeds its own generator, so we mixed a fresh seed into it on each call",
@@ -78,7 +82,7 @@ def _updates(context: Context) -> Iterator[Record]:
     for group in structure.groups:
         if group in structure.chosen(context) or structure.traits[group.name].error:
             yield from _update(context, structure, group)
-    yield from _handling(context, structure)
+    yield from _handling(context)
     yield from _start(context, structure)
     yield from _memory(context, structure)
 
@@ -105,17 +109,10 @@ def _start(context: Context, structure: SamplerStructure) -> Iterator[Finding]:
             return
 
 
-def _handling(context: Context, structure: SamplerStructure) -> Iterator[Finding]:
+def _handling(context: Context) -> Iterator[Finding]:
     """Say where the updates were not simply called."""
-    if structure.memos:
-        yield _note(
-            code="keeps_first_data",
-            culprit="sampler",
-            message=f"{quoted(structure.memos)} is filled from the first data set, so we blanked it for each other one",
-            help="that is no fault, but a second data set in the same process would get the first one's values",
-        )
     if labelled := (*context.user.forms.unordered, *context.user.forms.unsigned):
-        yield _note(
+        yield note(
             code="fixes_labels",
             culprit="sampler",
             variables=labelled,
@@ -124,7 +121,7 @@ def _handling(context: Context, structure: SamplerStructure) -> Iterator[Finding
         )
     for name, others in context.user.prerequisites.items():
         names = quoted(dict.fromkeys(other.name for other in others))
-        yield _note(
+        yield note(
             code="prerequisite",
             culprit=name,
             message=f"`{name}` uses what {names} leaves for it, so they were tested together, under its name",
@@ -141,6 +138,7 @@ def _constants(structure: SamplerStructure) -> Iterator[Record]:
         drawn = flatten([other_state[name] for other_state in structure.dependence.other_states])
         if np.any(np.abs(drawn - np.rint(drawn)) > WHOLE) and np.unique(drawn).size > 2 * variable.size:
             yield fault(
+                witness=Witness("event"),
                 code=Code.UNUSABLE.value,
                 culprit="simulate",
                 variables=(name,),
@@ -282,7 +280,7 @@ def _memory(context: Context, structure: SamplerStructure) -> Iterator[Record]:
     if memory.hidden:
         yield _history(context, memory.hidden)
     if memory.random:
-        yield _note(
+        yield note(
             code="random_load",
             culprit="sampler",
             message=f"two loads of one state differ in {quoted(memory.random)}, as in a pseudo-marginal sampler",
@@ -296,7 +294,7 @@ def _history(context: Context, hidden: tuple[str, ...]) -> Finding:
     late = (
         f"{drifting} still changes late in a run, so long runs are tested too" if drifting else "that ends within a run"
     )
-    return _note(
+    return note(
         code="hidden_state",
         kind="search",
         culprit="sampler",

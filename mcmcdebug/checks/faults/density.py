@@ -8,7 +8,7 @@ from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.core.errors import Skip
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.model import ForeignDensity
-from mcmcdebug.core.results import Comparison, Entry, Finding, Record, Witness, disagreement
+from mcmcdebug.core.results import Comparison, Entry, Record, Witness, disagreement, warning
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.montecarlo import describe
@@ -149,8 +149,7 @@ def _data_use(context: Context, prior: PriorSample) -> Iterator[Record]:
         foreign = isinstance(context.user.model.log_joint, ForeignDensity)
         lines = [line for name in names for line in _foreign_lines(context, name, with_data=True)]
         yield Entry("data", "warned", message)
-        yield Finding(
-            severity="warning",
+        yield warning(
             kind="model",
             code="unused_data",
             culprit="log_joint",

@@ -164,9 +164,7 @@ def _survives(context: Context, group: UpdateGroup, prior: PriorSample, late: Se
     rng = context.rng("invariance", "sizes", group.name)
     try:
         for case, memory in zip(prior.finite_cases[:TRIES], cycle(late or [{}])):
-            chain = context.user.fresh(case)
-            chain.grow_old(memory)
-            chain.sweep(rng, group.updates)
+            context.user.fresh(case, memory).sweep(rng, group.updates)
     except UserCodeError:
         return False
     return True

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,7 +10,7 @@ from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.model import ForeignDensity, Rejection, Visited
-from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement
+from mcmcdebug.core.results import Entry, Record, Witness, disagreement, fault, warning
 from mcmcdebug.core.values import Case, Params, clone, described, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import InvalidOperations, failure
@@ -23,8 +22,6 @@ RARE = 0.05
 # Two calls at one state may differ by this share: a sum in several threads is not always taken in one order.
 ROUNDING = 1e-6
 
-warning = partial(Finding, severity="warning", kind="code")
-fault = partial(Finding, severity="fault", kind="code", witness=Witness("event"))
 # The bounds of scales, probabilities and correlations.
 BOUNDS = (0.0, 1.0, -1.0)
 # A bound is called missing at this p-value, which is as nothing beside alpha, however many are tried.
@@ -40,6 +37,7 @@ def simulate_records(prior: PriorSample) -> Iterator[Record]:
     prior = prior.ordinary
     if all(same(case.params, prior.cases[0].params) for case in prior.cases):
         yield fault(
+            witness=Witness("event"),
             code=Code.UNUSABLE.value,
             culprit="simulate",
             message="`simulate` returns the same params on every call",

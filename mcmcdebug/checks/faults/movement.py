@@ -12,7 +12,7 @@ from scipy.special import expit
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.results import Entry, Finding, Record, Witness, with_entry
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, fault, note, warning, with_entry
 from mcmcdebug.core.values import Case, Floats, coordinate, flatten, quoted, show, with_values
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import Variable
@@ -41,8 +41,6 @@ MOST_EXAMINED = 20
 NUDGE = 1e-4
 
 Counts = NDArray[np.int64]
-
-_finding = partial(Finding, kind="code")
 
 
 def run(context: Context) -> Iterator[Record]:
@@ -75,8 +73,7 @@ def _of_updates(context: Context, structure: SamplerStructure, moves: dict[str, 
 
 
 def _collapsed(variables: tuple[str, ...]) -> Finding:
-    return _finding(
-        severity="note",
+    return note(
         code="collapsed",
         culprit="sampler",
         variables=variables,
@@ -86,8 +83,7 @@ def _collapsed(variables: tuple[str, ...]) -> Finding:
 
 
 def _idle(name: str) -> Finding:
-    return _finding(
-        severity="warning",
+    return warning(
         code="idle_update",
         culprit=name,
         message=f"`{name}` never changed anything in {LONG_RUN:,} sweeps, so it was not tested",
@@ -121,8 +117,7 @@ def _lockstep(context: Context, structure: SamplerStructure, moving: list[str]) 
     culprit = _mover(structure, locked.variables) or "sampler"
     doubt = "" if locked.proved else "`simulate` may tie these coordinates to each other or to the data"
     fact = f"`{locked.formula}` did not change in {LONG_RUN:,} sweeps, though `{context.terms.density}` lets it"
-    finding = _finding(
-        severity="fault",
+    finding = fault(
         witness=Witness("event", doubt),
         code="lockstep",
         culprit=culprit,
@@ -139,8 +134,7 @@ def _confined(context: Context, structure: SamplerStructure, moving: list[str]) 
     if not (part := unreached(context, structure.prior, moving)):
         return
     culprit = _mover(structure, [part.variable]) or "sampler"
-    finding = _finding(
-        severity="warning",
+    finding = warning(
         kind="search",
         code="unreached",
         culprit=culprit,
@@ -163,8 +157,7 @@ def _few_orderings(context: Context, structure: SamplerStructure, name: str) -> 
     doubt = ""
     if context.user.model.log_joint is None or ignores_data(context):
         doubt = "the data may rule that start out, which no `log_joint` was seen to tell"
-    finding = _finding(
-        severity="fault",
+    finding = fault(
         kind="search",
         witness=Witness("event", doubt),
         code="reducible",
@@ -249,7 +242,7 @@ def _stillness(context: Context, structure: SamplerStructure, variable: Variable
     subject = quoted(coordinate(name, variable.shape or (), index) for index in still) if mover else f"`{name}`"
     data_sets = len(structure.prior.finite_cases)
     fact = f"no change in {LONG_RUN:,} sweeps of one chain, nor in short runs on {data_sets} data sets"
-    finding = partial(_finding, variables=(name,), evidence=(fact,))
+    finding = partial(Finding, kind="code", variables=(name,), evidence=(fact,))
     if timid := _moves_when_steered(context, structure.prior.finite_cases[0], name, still):
         return finding(
             severity="warning",

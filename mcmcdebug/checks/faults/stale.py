@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcmcdebug.checks.faults.drift import BURN_INS, REPLICATES, Arms
-from mcmcdebug.checks.faults.model_contract import fault
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.results import Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, fault
 from mcmcdebug.core.sampler import Memory
 from mcmcdebug.core.values import Case, Params, flatten, quoted, show
 from mcmcdebug.execution.context import Context

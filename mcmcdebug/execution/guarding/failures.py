@@ -8,7 +8,7 @@ from mcmcdebug.core.boundary import frames_of, running_lines, users_lines, users
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
-from mcmcdebug.core.results import Finding, Witness
+from mcmcdebug.core.results import Finding, Witness, fault
 from mcmcdebug.core.values import quoted, show
 from mcmcdebug.source.slicing import origin
 
@@ -57,9 +57,7 @@ def failure(error: UserCodeError, check: str) -> Finding:
     known = error.params is not None or error.data is not None
     excuse = "it may only be slow" if error.hung else "a right sampler can be written so"
     doubt = excuse if isinstance(error, Untestable) else ""
-    return Finding(
-        severity="fault",
-        kind="code",
+    return fault(
         check=check,
         code=error.code.value,
         culprit=error.culprit,

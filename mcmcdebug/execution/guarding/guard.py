@@ -29,6 +29,7 @@ from mcmcdebug.core.codes import Code
 from mcmcdebug.core.errors import InternalError, OutOfTime, ProgramTimeout, Refusal, UsageError, UserCodeError
 from mcmcdebug.execution.guarding.failures import Untestable, hang, lines_of_crash, names_of_nans, only_slow
 from mcmcdebug.execution.guarding.quiet import silenced
+from mcmcdebug.execution.memos import Memos
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.execution.sandbox.thread import Stuck, park_if_given_up, throw
 from mcmcdebug.execution.sandbox.writes import Watcher
@@ -95,7 +96,7 @@ class Guard:
     ) -> None:
         self.timeout, self.deadline = timeout, perf_counter() + time_limit
         self.seconds = 0.0
-        self.afterwards: list[Callable[[], None]] = []  # what tidies up whenever `run` ends
+        self.memos = Memos()
         self._on_pace = on_pace
         self._first_calls: defaultdict[str, list[float]] = defaultdict(list)
         self._trail = Trail(bytearray(SIZE))
@@ -152,8 +153,7 @@ class Guard:
             try:
                 return self.timed(work)
             finally:
-                for tidy in self.afterwards:
-                    tidy()
+                self.memos.blank()  # so that none is left with our data
 
     def timed(self, work: Callable[[], Result]) -> Result:
         """Do the same in a sandbox that is open, and leave no trail."""

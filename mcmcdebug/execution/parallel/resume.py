@@ -10,11 +10,11 @@ import ast
 import dis
 import hashlib
 import importlib.util
+import io
 import os
 import sys
-import uuid
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -30,6 +30,7 @@ from mcmcdebug.core.boundary import is_library, is_our_module
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import real_paths
 from mcmcdebug.core.settings import Settings
+from mcmcdebug.execution import files
 from mcmcdebug.execution.reach import codes_in, reachable
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.execution.user_code import UserCode
@@ -80,11 +81,7 @@ class Store:
         arrays = [(name, array.shape, array.tobytes()) for result in first_results for name, array in result.items()]
         folder = series / _digest((self.code, arrays))
         self.differed |= not folder.exists() and any(series.glob("*/*.npz"))
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"cannot keep results in {os.fspath(self.root)}: {error.strerror}") from None
-        self._folders[series.name] = folder
+        self._folders[series.name] = _made(folder)
 
     def load(self, seed: np.random.SeedSequence) -> Result | None:
         """Return a saved result, or None if it is missing or damaged."""
@@ -98,17 +95,9 @@ class Store:
 
     def save(self, seed: np.random.SeedSequence, result: Result) -> None:
         """Write a result, whole or not at all."""
-        file = self._file(seed)
-        draft = file.with_suffix(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with draft.open("wb") as stream:
-                # Names come from the user's variables, and not every one can be a keyword or a member of a zip file.
-                np.savez(stream, *result.values(), names=np.array(list(result), dtype=str))
-            draft.replace(file)
-        except OSError as error:
-            raise UsageError(f"cannot keep results in {file.parent}: {error.strerror}") from None
-        finally:
-            draft.unlink(missing_ok=True)
+        # Names come from the user's variables, and not every one can be a keyword or a member of a zip file.
+        np.savez(saved := io.BytesIO(), *result.values(), names=np.array(list(result), dtype=str))
+        files.write(self._file(seed), saved.getvalue())
 
     def _series(self, seed: np.random.SeedSequence) -> str:
         """These settings decide how large each job is."""
@@ -135,14 +124,15 @@ def store_of(user: UserCode, settings: Settings) -> Store | None:
 
 def resume_folders(settings: Settings) -> list[Path]:
     """Make the folder that results go to, if they are to be kept, so that the sandbox can let them through."""
-    if settings.resume is None:
-        return []
-    folder = Path(settings.resume, FORMAT)
+    return [] if settings.resume is None else [_made(Path(settings.resume, FORMAT))]
+
+
+def _made(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UsageError(f"cannot keep results in {os.fspath(settings.resume)}: {error.strerror}") from None
-    return [folder]
+        raise UsageError(f"cannot keep results in {folder}: {error.strerror}") from None
+    return folder
 
 
 def replicates(result: Result) -> int:
@@ -154,7 +144,7 @@ def _digest(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=16).hexdigest()
 
 
-def fingerprint(functions: Iterable[Any], programs: Iterable[str]) -> str:
+def fingerprint(functions: Sequence[Any], programs: Iterable[str]) -> str:
     """Digest the `functions` as they are in memory, the files of all that they use or import, and the `programs`.
 
     A file is not enough, as it may have been edited since it was imported. Memory is not enough either, as a module
@@ -166,8 +156,8 @@ def fingerprint(functions: Iterable[Any], programs: Iterable[str]) -> str:
     scripts = [str(value) for value in reach.values if isinstance(value, Path) and value.suffix in (".py", ".ipynb")]
     used = filter(None, map(_file_of, [*reach.values, *reach.modules]))
     imported = (file for code in codes for file in _imported_by(code))
-    files = _with_their_imports({*scripts, *programs, *imported, *used})
-    parts = [*sorted(map(_instructions, codes)), *sorted(map(real_paths, settings)), *sorted(map(_content, files))]
+    read = _with_their_imports({*scripts, *programs, *imported, *used})
+    parts = [*sorted(map(_instructions, codes)), *sorted(map(real_paths, settings)), *sorted(map(_content, read))]
     return _digest(parts)
 
 
@@ -197,8 +187,8 @@ def _imported_by(code: CodeType) -> Iterator[str]:
             if (spec := importlib.util.find_spec(name.partition(".")[0])) and spec.origin:
                 places.append(Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin))
         for place in (place for place in places if not is_library(str(place)) and not is_our_module(name)):
-            files = place.rglob("*.py") if (place / "__init__.py").is_file() else [place, place.with_suffix(".py")]
-            yield from (str(file) for file in files if file.is_file() and file.suffix in (".py", ".so", ".pyd"))
+            found = place.rglob("*.py") if (place / "__init__.py").is_file() else [place, place.with_suffix(".py")]
+            yield from (str(file) for file in found if file.is_file() and file.suffix in (".py", ".so", ".pyd"))
 
 
 @lru_cache(maxsize=1024)
@@ -207,8 +197,8 @@ def _names_imported(code: CodeType) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in ("IMPORT_NAME", "IMPORT_FROM") and step.argval)
 
 
-def _with_their_imports(files: set[str]) -> set[str]:
-    waiting, found = list(files), set[str]()
+def _with_their_imports(first: set[str]) -> set[str]:
+    waiting, found = list(first), set[str]()
     while waiting:
         file = real_paths(os.path.abspath(waiting.pop()))
         if file not in found and os.path.isfile(file):

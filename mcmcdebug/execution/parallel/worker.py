@@ -26,9 +26,8 @@ from weakref import WeakKeyDictionary
 import cloudpickle
 import numpy as np
 
-import mcmcdebug
 from mcmcdebug.core import seeds
-from mcmcdebug.core.boundary import is_library
+from mcmcdebug.core.boundary import is_library, is_our_module, users_modules
 from mcmcdebug.core.errors import OutOfTime, UsageError, UserCodeError, WriteRefused
 from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.core.values import Floats, flatten, same
@@ -79,8 +78,7 @@ class Sender:
         learnt = repr((user.forms, user.truncation, sorted(user.prerequisites), user.seeding))
         if user not in _SENDERS or _SENDERS[user][0] != learnt:
             # By value, a worker runs the code as it is here: reloaded, patched, or in a file that it cannot import.
-            files = [(module, _file_of(module)) for module in list(sys.modules.values())]
-            own = [module for module, file in files if file.endswith(".py") and not _is_installed(file)]
+            own = [module for module in users_modules() if str(module.__file__).endswith(".py")]
             try:
                 sender = _pack(user, own)
             except UsageError:  # a module that holds a lock or a C library can still be imported by name
@@ -149,8 +147,9 @@ def _pack(user: UserCode, modules: list[ModuleType] | None) -> Sender:
     with _sending(modules or []):
         pickler.dump(user)
         # Tracebacks quote the source, and a worker has no file for a notebook's cell or on another machine.
-        files = {value.__code__.co_filename for value in numbered if isinstance(value, FunctionType)}
-        sources = {file: linecache.getlines(file) for file in files if not _is_installed(file)}
+        theirs = (f for f in numbered if isinstance(f, FunctionType) and not is_our_module(str(f.__module__)))
+        files = {function.__code__.co_filename for function in theirs}
+        sources = {file: linecache.getlines(file) for file in files if not is_library(file)}
         # The same pickler, so `numbered` refers into the first dump. The token keeps two runs of the same code from
         # sharing one copy in a worker.
         pickler.dump((list(numbered), sources, expected, uuid.uuid4().hex))
@@ -227,15 +226,3 @@ def _loads(pickled: bytes, numbered: list[Any]) -> Any:
             return numbered[number]
 
     return Resolving(io.BytesIO(pickled)).load()
-
-
-def _file_of(module: object) -> str:
-    """Return a module's file, or "". It does not wake a lazy module, as `getattr` would."""
-    if not issubclass(type(module), ModuleType):
-        return ""
-    return str(object.__getattribute__(module, "__dict__").get("__file__") or "")
-
-
-def _is_installed(file: str) -> bool:
-    """Tell whether a file belongs to Python, to an installed library or to mcmcdebug."""
-    return is_library(file) or file.startswith(mcmcdebug.__path__[0] + os.sep)

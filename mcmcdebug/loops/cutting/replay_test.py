@@ -77,7 +77,6 @@ class ReplayTest:
         loops = [s for s in driver.program.statements if s.body and isinstance(s.node, ast.While)]
         self._turning = Watch(frozenset(loop.body.number for loop in loops if loop.body), self._count_turn)
         self._turns = 0
-        self._undoing: list[Callable[[], None]] = []
         self._noise = iterated_noise(runs.loop)
 
     @cached_property
@@ -223,9 +222,6 @@ class ReplayTest:
                 return self.runs.guarded(experiment)
         except (UserCodeError, InternalError, _Endless):
             return None
-        finally:  # a global, or an object that was built before the run, outlasts the experiment
-            while self._undoing:
-                self._undoing.pop()()
 
     def _open(self, one: Pass, approach: Approach) -> Cursor:
         reseed(one.seed)
@@ -286,14 +282,14 @@ class ReplayTest:
         scope = cursor.scope()
         old = scope.get(place)
         if (array := numbers(old)) is not None:
-            self._undoing.append(scope.undoing(place))
+            cursor.undoing.append(scope.undoing(place))
             Holder.like(place, old, in_place=False).put(scope, change(array.astype(float)))
 
     def _copy(self, cursor: Cursor, one: Pass, places: Collection[Place]) -> None:
         scope, seen = cursor.scope(), one.seen[cursor.position]
         for place in places:
             if place in seen:
-                self._undoing.append(scope.undoing(place))
+                cursor.undoing.append(scope.undoing(place))
                 Holder.like(place, self.runs.objects[place], in_place=False).put(scope, seen[place].array)
 
     def _count_turn(self, statement: Statement, frame: FrameType) -> bool:

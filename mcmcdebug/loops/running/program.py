@@ -8,17 +8,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcmcdebug.core.boundary import delegate, is_general_library, is_library
+from mcmcdebug.core.boundary import delegate
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import parsed
-from mcmcdebug.core.signatures import unwrapped
+from mcmcdebug.core.signatures import is_numba
 from mcmcdebug.core.values import clone, described
-from mcmcdebug.execution.reach import Reachable, codes_in, counterpart, is_numba
+from mcmcdebug.execution.memos import blank_slots
+from mcmcdebug.execution.reach import Reachable, counterpart, names_in, package_of
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.loops.running import notebook, pools, script
 from mcmcdebug.loops.running.instrument import Board, Statement, Suite
@@ -50,6 +51,8 @@ class Program:
         The names that its files use, among which are those of its globals.
     selections
         The expressions such as ``y[missing]`` that it, or its user, has written.
+    blanks
+        The variables outside it that were empty before its first run.
     tree, namespace
         A script's statements and its globals.
     result
@@ -79,7 +82,7 @@ class Program:
         self._swaps: list[_Swap] = []
         self._depth = 0
         self._entry = self._prepare_script(run) if isinstance(run, Path) else self._prepare_function(run)
-        used = [name for code in self._codes.values() for part in (code, *codes_in(code)) for name in part.co_names]
+        used = [name for code in self._codes.values() for name in names_in(code)]
         self.names = [name for name in dict.fromkeys(used) if not name.startswith("__")]
         self.streams.knows_workers = not pools.WHICH_WORKER.isdisjoint(self.names)
         self.selections = selections.written(statement.node for statement in self.statements)
@@ -194,7 +197,7 @@ class Program:
             imports = ast.Module(script.own_imports(self.tree, path.parent), [])
             delegate(exec, compile(imports, file, "exec"), imported)
         reach = Reachable()
-        reach.visit_names(imported, [name for part in (code, *codes_in(code)) for name in part.co_names])
+        reach.visit_names(imported, names_in(code))
         self._adopt(reach)
         return partial(self._run_script, code)
 
@@ -210,6 +213,7 @@ class Program:
 
     def _adopt(self, reach: Reachable) -> None:
         """Plan to swap the code of the functions found, and the variables that hold generators and numba functions."""
+        self.blanks = blank_slots(reach)
         of_numba = [variable for variable in reach.variables if is_numba(variable.value)]
         compiled = {id(variable.value.py_func) for variable in of_numba}
         for function in reach.functions:
@@ -265,19 +269,6 @@ def _rebuilt(arguments: Iterable[Any], obey_loop: bool, copies_repeat: bool) -> 
     program = Program(*arguments)
     program.streams.obey_loop, program.streams.copies.repeat = obey_loop, copies_repeat
     return program
-
-
-def package_of(run: Callable[..., Any]) -> str:
-    """Name the installed package that `run` is from, or that a lambda calls, if no other could hold the loop."""
-    function = unwrapped(run)
-    code = getattr(function, "__code__", None)
-    called = [function, *(getattr(function, "__globals__", {}).get(name) for name in getattr(code, "co_names", ()))]
-    for value in called:
-        module = value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))
-        top, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None) or ""
-        if is_library(file) and not is_general_library(module):
-            return top
-    return ""
 
 
 def _text(file: str, namespace: dict[str, Any] | None = None) -> str:

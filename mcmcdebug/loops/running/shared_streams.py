@@ -16,7 +16,7 @@ import numpy as np
 
 from mcmcdebug.core.boundary import users_lines
 from mcmcdebug.core.marks import Line, marked_source
-from mcmcdebug.core.results import Finding
+from mcmcdebug.core.results import Finding, warning
 
 
 @dataclass(eq=False)
@@ -106,9 +106,7 @@ class Copies:
         """Point at the line, since a fault that comes of it shows only as a wrong law."""
         if self.shared_at is None:
             return
-        yield Finding(
-            severity="warning",
-            kind="code",
+        yield warning(
             check="contract",
             code="shared_stream",
             culprit="sampler",

@@ -19,7 +19,7 @@ import numpy as np
 from mcmcdebug.core.errors import InternalError, UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.results import Finding
+from mcmcdebug.core.results import Finding, warning
 from mcmcdebug.core.values import GATHERED_ROUNDING, Params, clone, same
 from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.finding.free_run import reseed
@@ -170,8 +170,7 @@ def _beside_log_joint(adder: _Adder, states: Sequence[Params], model: Model) -> 
 
 
 def _warning(adder: _Adder, sums: tuple[float, float], more: tuple[str, ...]) -> Finding:
-    return Finding(
-        severity="warning",
+    return warning(
         kind="math",
         check="contract",
         code="summed_along_the_sweep",

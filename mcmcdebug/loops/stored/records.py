@@ -177,11 +177,10 @@ def _parts(entry: Any) -> list[Any]:
 
 def _of_values(column: Floats, trace: _Trace) -> tuple[Kind, int] | None:
     """A continuous value tells which pass reached it."""
-    reached = {value: number for number, value in reversed(list(enumerate(trace.values.tolist())))}
-    rows = np.flatnonzero(
-        np.isin(column, trace.values) & (column % 1 > 0)
-    )  # a row that is left blank may equal the start
-    passes = np.array([reached[value] for value in column[rows].tolist()])
+    distinct, reached = np.unique(trace.values, return_index=True)
+    # A row that is left blank may equal the start.
+    rows = np.flatnonzero(np.isin(column, distinct) & (column % 1 > 0))
+    passes = reached[np.searchsorted(distinct, column[rows])]
     in_order = passes >= np.maximum.accumulate(passes)  # two values may round to one
     if np.sum(in_order) < 0.98 * len(rows) or len(set(passes.tolist())) < FEWEST:
         return None

@@ -69,9 +69,8 @@ class GewekeExperiment:
             for index, params in list(states.items()):
                 try:
                     data = truths[index].data
-                    chain = user.start(user.refreshed(params, data) if turn and is_part else params, data)
-                    if self.memories:
-                        chain.grow_old(self.memories[rng.integers(len(self.memories))])
+                    memory = self.memories[rng.integers(len(self.memories))] if self.memories else None
+                    chain = user.start(user.refreshed(params, data) if turn and is_part else params, data, memory)
                     states[index] = _same_size(chain.after(rng, updates * steps), shapes, self.updates, truths[index])
                 except UserCodeError as error:
                     if not (self.memories or excusable(user, error, truths[index], self.size)):

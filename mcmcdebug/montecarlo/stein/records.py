@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.draws import Draws
-from mcmcdebug.core.results import Entry, Finding, Record, Witness
+from mcmcdebug.core.results import Entry, Finding, Record, Witness, note, warning
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.montecarlo.power import Reach, claim
@@ -91,8 +91,7 @@ def compare_draws(context: Context, draws: Draws, data: Any) -> Iterator[Record]
     if worst is not None:
         yield finding(worst, "sampler")
     elif found.subjects:
-        yield Finding(
-            severity="note",
+        yield note(
             kind="math",
             code="blind_spots",
             culprit="sampler",
@@ -188,8 +187,7 @@ def finding(worst: Disagreement, culprit: str) -> Finding:
 
 def _outside(message: str) -> Finding:
     advice = "look for a bound that the sampler ignores, data other than those fitted, or draws saved with few digits"
-    return Finding(
-        severity="warning",
+    return warning(
         kind="math",
         code="outside_support",
         culprit="sampler",

@@ -1,46 +1,32 @@
-"""Find the memos that updates fill from the first data that they see."""
+"""Find the memos that the user's code fills from the first data that it sees."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Case, flatten, same
-from mcmcdebug.execution.context import Context, Inference
+from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.memos import Memo, blank_slots, is_blank
+from mcmcdebug.execution.reach import reachable
 from mcmcdebug.structure.model.prior_sample import usual_sample
 
 
-@dataclass(frozen=True)
-class FirstCalls(Inference):
-    """The `names` of the memos."""
-
-    names: tuple[str, ...] = ()
-
-    def repeats(self) -> bool:
-        """A worker would blank copies of the memos, and not those that its functions use."""
-        return not self.names
-
-
-def find_memos(context: Context) -> FirstCalls:
-    """Have the memos blanked from now on. Use through `Context.once`, before any update has been called.
+def find_memos(context: Context) -> None:
+    """Have the memos blanked from now on. Use through `Context.once`, before the sampler has been called.
 
     A memo is filled by one sweep, and left alone by one on other data. What fills it follows from the data alone. So a
     trace or a count is none; nor is a table of constants; nor is a value that goes stale when the params move.
     """
-    user = context.user
-    slots = [slot for update in user.updates for slot in blank_slots(update.fn)]
+    memos = context.user.guard.memos
+    slots = [*memos.suspects, *blank_slots(reachable(context.user.functions.values()))]
     first, second, *_ = context.once(usual_sample).finite_cases
-    if not slots or same(first.data, second.data) or not _swept(context, first, 0):
-        return FirstCalls()
+    if memos.slots or not slots or same(first.data, second.data) or not _swept(context, first, 0):
+        return
     kept = _left_alone(context, {slot: slot.get() for slot in slots if not is_blank(slot.get())}, second)
-    if not flatten(list(kept.values())).size:
-        return FirstCalls()
-    if not _follow_from_data(context, kept, second):
+    if flatten(list(kept.values())).size and _follow_from_data(context, kept, second):
+        memos.slots = list(kept)
+    else:
         for slot, value in kept.items():
             slot.put(value)
-        return FirstCalls()
-    user.blank_memos(list(kept))
-    return FirstCalls(tuple(dict.fromkeys(slot.name for slot in kept)))
 
 
 def _left_alone(context: Context, filled: dict[Memo, Any], case: Case) -> dict[Memo, Any]:
@@ -66,6 +52,6 @@ def _follow_from_data(context: Context, kept: dict[Memo, Any], case: Case) -> bo
 
 def _swept(context: Context, case: Case, seed: int) -> Case | None:
     try:
-        return Case(context.user.fresh(case).after(context.rng("memos", seed)), case.data)
-    except UserCodeError:  # the walk will meet that, and report it
+        return context.user.exercise(case, context.rng("memos", seed))
+    except UserCodeError:  # the checks will meet that, and report it
         return None

@@ -71,8 +71,6 @@ class SamplerStructure(Inference):
         Variables that no update moves, though one uses them, or may.
     bookkeeping
         Variables that are no part of the distribution: the same in every simulation, and not scored.
-    memos
-        What its functions keep of the first data that they see, which we blank for each other data set.
     """
 
     prior: PriorSample
@@ -82,7 +80,6 @@ class SamplerStructure(Inference):
     collapsed: tuple[str, ...]
     still: tuple[str, ...]
     bookkeeping: tuple[str, ...]
-    memos: tuple[str, ...]
     memory: HiddenState
     dependence: Dependence
 
@@ -117,7 +114,7 @@ def infer_structure(context: Context) -> SamplerStructure:
     if not isinstance(sampler, Sampler):
         raise Skip("the sampler is a whole run, with no updates to test")
     expected = _expected_to_move(sampler, prior)
-    memos = context.once(find_memos).names
+    context.once(find_memos)
     traits, other_states = walk(context, prior, set(expected))
     if isinstance(sampler, ProgramSteps) and sampler.on_ageless and not (context.broken or failed(traits)):
         context.once(is_ageless)  # as a rule it is, and every later call is then cheaper
@@ -137,7 +134,6 @@ def infer_structure(context: Context) -> SamplerStructure:
         collapsed=(*sampler.collapsed, *unused),
         still=tuple(name for name in unmoved if name not in unused),
         bookkeeping=bookkeeping,
-        memos=memos,
         memory=_memory(dependence, bookkeeping),
         dependence=dependence,
     )

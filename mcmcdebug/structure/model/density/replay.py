@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from mcmcdebug.core.boundary import enter
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Case, Floats, clone
+from mcmcdebug.execution.truncated_priors import Steered
 from mcmcdebug.structure.model.density.outputs import Outputs
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.recorder import Steer
-from mcmcdebug.tape.redirect import Redirect, paused
 from mcmcdebug.tape.seeding import is_seed
 from mcmcdebug.tape.tape import Untaped
 
@@ -91,7 +91,7 @@ class Made(NamedTuple):
     span: slice
 
 
-class Replayer:
+class Replayer(Steered):
     """Runs one ``simulate`` at one data size.
 
     Attributes
@@ -111,16 +111,11 @@ class Replayer:
     def __reduce__(self) -> tuple[Any, ...]:
         return Replayer, (self.simulate, self.size, self.redirects)
 
-    @cached_property
-    def _redirect(self) -> Redirect:
-        with paused():  # in a worker, the first call may come in the middle of an audit
-            return Redirect([self.simulate], whole_laws=True)
-
     def free(self, steer: Steer) -> Pilot | None:
         """Run on a tape. Return None if it raises an error, and raise `Untaped` if it cannot be steered."""
-        self._redirect.recorder.rewind(steer, MOST_CALLS)
+        self.redirect.recorder.rewind(steer, MOST_CALLS)
         case = self._run()
-        draws = [(self._name(draw), draw) for draw in self._redirect.recorder.draws if not is_seed(draw)]
+        draws = [(self._name(draw), draw) for draw in self.redirect.recorder.draws if not is_seed(draw)]
         return None if case is None else Pilot(Case(clone(dict(case.params)), clone(case.data)), draws)
 
     def forced(self, slots: Sequence[Slot], values: Floats) -> tuple[Case | None, list[Made]]:
@@ -144,7 +139,7 @@ class Replayer:
             made.append(Made(draw, slot, span))
             return _value(draw, slot.form, _taken(values, slot, span), shape)
 
-        self._redirect.recorder.supply(source, MOST_CALLS)
+        self.redirect.recorder.supply(source, MOST_CALLS)
         try:
             case = self._run()
         except Untaped:
@@ -167,12 +162,12 @@ class Replayer:
 
     def _name(self, draw: Draw) -> Hashable:
         if draw.site not in self._names:
-            self._names[draw.site] = self._redirect.recorder.name_of(draw.site)
+            self._names[draw.site] = self.redirect.recorder.name_of(draw.site)
         return self._names[draw.site]
 
     @contextmanager
     def _watching(self, note: Callable[[Draw, Floats], None]) -> Iterator[None]:
-        generator = self._redirect.generator
+        generator = self.redirect.generator
 
         def watched(method: Callable[..., Any], *args: Any, **kwargs: Any) -> _Watched:
             uniforms = np.asarray(method(*args, **kwargs)).view(_Watched)
@@ -187,13 +182,13 @@ class Replayer:
 
     def _run(self) -> Case | None:
         self.runs += 1
-        with self._redirect.active() if self.redirects else nullcontext():
+        with self.redirect.active() if self.redirects else nullcontext():
             try:
-                params, data = enter(self._call, self._redirect.generator)
+                params, data = enter(self._call, self.redirect.generator)
             except Exception:  # we chose the draws, so it is no fault
                 return None
             finally:
-                self.calls += len(self._redirect.recorder.draws)
+                self.calls += len(self.redirect.recorder.draws)
         return Case(params, data)
 
 

@@ -164,9 +164,7 @@ def _differ(context: Context, updates: Sequence[Update], moment: Moment, other: 
 def _result(context: Context, updates: Sequence[Update], case: Case, memory: Memory, seed: int) -> Params | None:
     rng = context.rng("aging", seed)
     with suppress(UserCodeError):  # we made this chain, so it is no fault
-        chain = context.user.fresh(case)
-        chain.grow_old(memory)
-        return chain.after(rng, updates)
+        return context.user.fresh(case, memory).after(rng, updates)
     return None
 
 

@@ -61,9 +61,8 @@ def first_to_use(context: Context, names: Collection[str]) -> str:
     user, cases = context.user, context.once(usual_sample).finite_cases[: 4 * CASES]
 
     def result(update: Update, case: Case, memory: Memory, seed: int) -> Params:
-        rng, chain = context.rng("another start", seed), user.fresh(case)
-        chain.grow_old(memory)
-        return chain.after(rng, [update])
+        rng = context.rng("another start", seed)
+        return user.fresh(case, memory).after(rng, [update])
 
     for update, (seed, (case, other)) in product(user.updates, enumerate(pairwise(cases))):
         with suppress(UserCodeError):  # these data need not allow the other start

@@ -1,4 +1,4 @@
-"""Write a report so that a reader never sees half of one."""
+"""Write a file so that a reader never sees half of one."""
 
 import os
 import uuid
@@ -20,9 +20,10 @@ def writable(path: str | PathLike[str]) -> Path:
     return target
 
 
-def write(path: str | PathLike[str], text: str) -> None:
+def write(path: str | PathLike[str], content: str | bytes) -> None:
     """Replace the file at `path` in one step."""
-    target, content = writable(path), text.encode("utf-8", "backslashreplace")
+    target = writable(path)
+    content = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
     try:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
             target.write_bytes(content)
