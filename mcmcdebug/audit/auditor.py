@@ -44,13 +44,14 @@ Outcome = Trial | Unmeasurable | Unauditable
 
 
 class Auditor:
-    """Makes trials of one group."""
+    """Makes trials of one group. Those that `failed` are kept, so that the lines of a fault can be sought."""
 
     def __init__(self, context: Context, structure: SamplerStructure, group: UpdateGroup) -> None:
         self.context, self.structure, self.group = context, structure, group
         outputs = _outputs(structure, group, context.user.forms.moved_along)
         compared = replace(group, variables=tuple(name for name in group.variables if name not in outputs))
         self._steering = Steering(context.user, compared, (*structure.bookkeeping, *outputs))
+        self.failed: Sequence[Trial] = ()
         self._attempts: dict[tuple[int | None, int], tuple[Outcome, float]] = {}
 
     def steering(self) -> Steering:

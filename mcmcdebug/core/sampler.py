@@ -164,15 +164,11 @@ class WholeRun:
 
 
 class Opening(NamedTuple):
-    """A program as the checks see it, a note that says how it was understood, and what its own run showed.
-
-    `blanks` are its variables that were empty before it was run, and may now hold something of our data.
-    """
+    """A program as the checks see it, a note that says how it was understood, and what its own run showed."""
 
     sampler: Sampler | WholeRun
     note: Finding | None
     findings: tuple[Finding, ...] = ()
-    blanks: tuple[Any, ...] = ()
 
 
 class Unopened(ABC):

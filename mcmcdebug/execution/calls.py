@@ -17,7 +17,8 @@ from mcmcdebug.core.signatures import example, source_of
 from mcmcdebug.core.values import Params, clone, described
 from mcmcdebug.execution.forms import Forms
 from mcmcdebug.execution.guarding.guard import Guard
-from mcmcdebug.execution.reach import private_streams
+from mcmcdebug.execution.memos import Snapshot
+from mcmcdebug.execution.reach import own_code, private_streams
 from mcmcdebug.execution.truncated_priors import TruncatedPriors
 
 Result = TypeVar("Result")
@@ -42,6 +43,7 @@ class Calls:
         self.truncation: TruncatedPriors | None = None
         # For each update, the others that leave something for it.
         self.prerequisites: dict[str, tuple[Update, ...]] = {}
+        guard.memos.before = guard.memos.before or Snapshot(own_code(self.functions.values(), installed=False))
 
     @cached_property
     def functions(self) -> dict[str, Callable[..., Any]]:
@@ -123,6 +125,8 @@ class Calls:
     def raw_fit(self, data: Any, draws: int, rng: np.random.Generator) -> Any:
         """Return whatever ``fit`` does."""
         assert isinstance(self.sampler, WholeRun)
+        if self.guard.memos.leaks:
+            self.guard.memos.restore()
         return self.call("fit", self.sampler.fit, None, data, clone(data), draws, rng, patience=FIT_PATIENCE)
 
     def call(

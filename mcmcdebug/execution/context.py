@@ -117,8 +117,9 @@ class Context:
         there are. With `keep`, finished results are saved for ``resume``.
         """
         jobs = [(seeds.derive(self.settings.seed, *names, index), item) for index, item in enumerate(items)]
-        # Each worker would get a copy of any state that we cannot seed or blank, and repeat the others' draws.
-        serial = bool(self.user.guard.memos.slots) or not all(inference.repeats() for inference in self._inferences())
+        # Each worker would get a copy of any state that we cannot seed or restore, and repeat the others' draws.
+        memos = self.user.guard.memos
+        serial = memos.leaks or bool(memos.slots) or not all(inference.repeats() for inference in self._inferences())
         return tasks.run(task, jobs, self.user, self.settings, cluster=self._cluster, serial=serial, keep=keep)
 
     def chosen(self, update: Update) -> bool:

@@ -1,68 +1,138 @@
-"""What the user's code works out on its first call and keeps, as in a global, a closure, a default or an object.
+"""What the user's code keeps outside a call: in globals, closures, defaults and objects that were built before.
 
-That is right for a user with one data set. We have many, so such a memo is blanked whenever the data change.
+That is right for a user with one data set and one run. We have many, so what would leak into the next is put back.
 """
 
+from collections import deque
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
+from operator import is_not
+from types import ModuleType
 from typing import Any
 
-from mcmcdebug.core.values import same
-from mcmcdebug.execution.reach import Reachable
+import numpy as np
+
+from mcmcdebug.core.values import Floats, clone, flatten, same
+from mcmcdebug.execution.reach import Reachable, Reference
+
+# An array of more bytes is data, or a record that is only written over.
+_LARGEST = 10**6
+# A whole number above this is no count of ours, but may be the state of a generator that was written by hand.
+_LARGEST_COUNT = 20_000
+_ABSENT = object()
 
 
-@dataclass(frozen=True, eq=False)
-class Memo:
-    """A place that held `blank` before the first call: None, False, or an empty dict or list."""
+class Slot:
+    """A variable as it was found: the object that it was bound to, and a copy of what that held."""
 
-    name: str
-    blank: Any
-    get: Callable[[], Any]
-    put: Callable[[Any], object]
+    def __init__(self, variable: Reference, largest: float = _LARGEST) -> None:
+        self.variable, value = variable, variable.value
+        is_small = type(value) is np.ndarray and value.flags.writeable and value.nbytes <= largest
+        self._held = copy(value) if is_small or isinstance(value, list | dict | set | deque) else None
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether it is bound to another object, or that holds something else."""
+        value, held = self.variable.value, self._held
+        if (is_rebound := self.variable.get() is not value) or held is None:
+            return is_rebound
+        if isinstance(held, np.ndarray):
+            return bool(held.tobytes() != value.tobytes())
+        before, now = (each.values() if isinstance(each, dict) else each for each in (held, value))
+        return len(before) != len(now) or any(map(is_not, before, now))
+
+    @property
+    def numbers(self) -> Floats:
+        """Those that it holds now. What will not show them, as a key of JAX, counts as a large one."""
+        try:
+            return flatten(self.variable.get())
+        except Exception:  # libraries differ in what they raise
+            return np.array([np.inf])
+
+    def now(self) -> "Slot":
+        """Return the same variable, as it is now."""
+        return Slot(self.variable._replace(value=self.variable.get()))
+
+    def restore(self) -> None:
+        """Put it back. A container is filled in place, since others may hold it too."""
+        value = self.variable.value
+        if isinstance(self._held, np.ndarray):
+            value[...] = self._held
+        elif self._held is not None:
+            value.clear()
+            (value.update if isinstance(value, dict | set) else value.extend)(self._held)
+        self.variable.put(value)
+
+
+class Snapshot:
+    """All the variables that some code can reach, as they are now, but for arrays of over `largest` bytes."""
+
+    def __init__(self, reach: Reachable, largest: float = _LARGEST) -> None:
+        self._slots = [Slot(variable, largest) for variable in reach.variables]
+        self._names = [(holder, set(holder)) for holder in reach.holders.values()]
+
+    def changed(self) -> list[Slot]:
+        """Return those that have changed since, or have come into being other than by an import."""
+        new = (
+            Reference(str(name), _ABSENT, partial(holder.get, name, _ABSENT), partial(_put, holder, name))
+            for holder, names in self._names
+            for name in sorted(holder.keys() - names, key=str)
+            if not isinstance(holder[name], ModuleType) and not str(name).startswith("__")
+        )
+        return [*(slot for slot in self._slots if slot.has_changed), *map(Slot, new)]
+
+    def restore(self) -> None:
+        """Put them all back."""
+        for slot in self.changed():
+            slot.restore()
+
+    def leaks(self, run: Callable[[int], Any]) -> bool:
+        """Tell whether ``run(1)`` gives something else after ``run(0)``, and does not once all is put back.
+
+        Ask after a first run; one that fails gives None. Where the answer is no, all is left as it is: a constant may
+        be dear to work out, an import that filled a table is not made twice, and a generator must go on.
+        """
+        left = [slot.now() for slot in self.changed()]
+        if not left or any(np.any((x == np.rint(x)) & (x > _LARGEST_COUNT)) for x in (slot.numbers for slot in left)):
+            return False
+
+        def after(*earlier: int) -> Any:
+            self.restore()
+            return [clone(run(number)) for number in (*earlier, 1)][-1]
+
+        is_leaky = (first := after()) is not None and not same(first, after(0)) and same(first, after())
+        self.restore()
+        for slot in () if is_leaky else left:
+            slot.restore()
+        return is_leaky
+
+
+def _put(holder: dict[str, Any], name: str, value: Any) -> None:
+    holder[name] = value
+    if value is _ABSENT:
+        del holder[name]
 
 
 @dataclass
 class Memos:
-    """The `slots` that hold something of one data set, and which `data` that is.
+    """What is put back: the `slots` whenever the `data` change, and all that was there `before` if a fit `leaks`."""
 
-    `suspects` were blank before a program was opened, which may have filled them.
-    """
-
-    slots: list[Memo] = field(default_factory=list)
-    suspects: list[Memo] = field(default_factory=list)
+    before: Snapshot | None = None
+    slots: list[Slot] = field(default_factory=list)
+    leaks: bool = False
     data: Any = None
 
     def prepare_for(self, data: Any) -> None:
-        """Blank the slots, unless they were filled from the same data."""
+        """Restore the slots, unless they were filled from the same data."""
         if self.slots and data is not None and data is not self.data:
             if not same(data, self.data):
-                self.blank()
+                self.restore()
             self.data = data
 
-    def blank(self) -> None:
-        """Put the slots back as they were before the first call."""
+    def restore(self) -> None:
+        """Put all that matters back as it was before the first call."""
         self.data = None
-        for slot in self.slots:
-            slot.put(slot.blank)
-
-
-def is_blank(value: Any) -> bool:
-    """Tell whether a value is one that a memo starts with."""
-    return value is None or value is False or (isinstance(value, dict | list) and not value)
-
-
-def blank_slots(reach: Reachable) -> list[Memo]:
-    """Return the variables that were found blank."""
-    return [_slot(*variable) for variable in reach.variables if is_blank(variable.value)]
-
-
-def _slot(name: str, value: Any, get: Callable[[], Any], put: Callable[[Any], object]) -> Memo:
-    """A container is emptied and filled in place, since others may hold it too."""
-
-    def refill(contents: Any) -> None:
-        value.clear()
-        (value.update if isinstance(value, dict) else value.extend)(contents)
-        put(value)
-
-    return Memo(name, copy(value), lambda: copy(get()), refill if isinstance(value, dict | list) else put)
+        for slot in self.before.changed() if self.before and self.leaks else self.slots:
+            slot.restore()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from mcmcdebug.core.boundary import is_general_library, is_library, is_our_module
@@ -37,6 +37,8 @@ class Reachable:
         The library that the program itself is part of, if it is installed as one. Its code counts as the user's.
     variables
         The globals, cells, attributes and keys of the user's that those `functions` use, and their mutable defaults.
+    holders
+        The dicts that those lie in, by their `id`.
     through_ours
         Whether to look inside our own objects and closures too, as in a `Sampler`, and inside libraries' wrappers.
     """
@@ -45,6 +47,7 @@ class Reachable:
     functions: list[FunctionType] = field(default_factory=list)
     variables: list[Reference] = field(default_factory=list)
     modules: list[ModuleType] = field(default_factory=list)
+    holders: dict[int, dict[str, Any]] = field(default_factory=dict)
     through_ours: bool = False
     _seen: dict[Any, Any] = field(default_factory=dict)
 
@@ -69,10 +72,10 @@ class Reachable:
             self._visit_function(value)
         elif isinstance(value, type):
             for kind in filter(self._is_users_class, value.__mro__):
-                self._visit_all(vars(kind).values())
                 for name in [name for name in vars(kind) if not name.startswith("__")]:
                     self._visit_variable(name, partial(vars(kind).get, name), partial(type.__setattr__, kind, name))
-        elif self._is_users_class(type(value)):
+                self._visit_all(vars(kind).values())
+        elif self._is_users_class(type(value)) or type(value) is SimpleNamespace:
             self.visit(type(value))
             attributes = getattr(value, "__dict__", {})
             self.visit_names(attributes, list(attributes))
@@ -85,9 +88,8 @@ class Reachable:
 
     def visit_names(self, namespace: dict[str, Any], names: list[str]) -> None:
         """Follow some of the variables of a module or an object."""
-        for name in names:
-            if name not in namespace:
-                continue
+        self.holders[id(namespace)] = namespace
+        for name in filter(namespace.__contains__, names):
             value = namespace[name]
             if isinstance(value, ModuleType):
                 self._visit_module(value, names)
@@ -106,11 +108,8 @@ class Reachable:
             with suppress(ValueError):  # a name that is not bound yet
                 self._visit_module(cell.cell_contents, names)
                 self._visit_variable(name, *(partial(access, cell, "cell_contents") for access in (getattr, setattr)))
-        defaults = function.__defaults__ or ()
-        for name, default in zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False):
-            if isinstance(default, dict | list):  # which can only be changed in place
-                self.variables.append(Reference(name, default, default.copy, lambda _: None))
-        self._visit_all(defaults)
+        for default in function.__defaults__ or ():
+            self._visit_part(f"{function.__name__}'s default", default)
 
     def _visit_module(self, module: Any, names: list[str]) -> None:
         file = getattr(module, "__file__", None) if isinstance(module, ModuleType) else None
@@ -123,7 +122,17 @@ class Reachable:
         self.variables.append(Reference(str(name), value := get(), get, put))
         if type(value) is dict and len(value) <= _LONGEST_LIST:
             self.visit_names(value, list(value))
+        elif type(value) in (list, tuple) and len(value) <= _LONGEST_LIST and (id(value),) not in self._seen:
+            self._seen[id(value),] = value
+            for part in value:
+                self._visit_part(name, part)
         self.visit(value)
+
+    def _visit_part(self, name: str, part: Any) -> None:
+        """A container with no variable of its own can still be changed in place."""
+        if isinstance(part, dict | list):
+            self._visit_variable(name, lambda: part, lambda _: None)
+        self.visit(part)
 
     def _visit_all(self, values: Iterable[Any]) -> None:
         for value in list(values):
@@ -171,9 +180,9 @@ def package_of(run: Callable[..., Any]) -> str:
     return ""
 
 
-def own_code(functions: Collection[Any]) -> Reachable:
-    """Follow the user's functions to the rest of their code, wherever it is installed, and not into a loop of ours."""
-    return reachable([*functions, *map(unwrapped, functions)], installed=True, through_ours=False)
+def own_code(functions: Collection[Any], *, installed: bool = True) -> Reachable:
+    """Follow the user's functions to the rest of their code, and not into a loop that we have opened."""
+    return reachable([*functions, *map(unwrapped, functions)], installed=installed, through_ours=False)
 
 
 def private_streams(functions: Collection[Any]) -> list[Stream]:

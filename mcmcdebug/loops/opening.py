@@ -18,7 +18,7 @@ from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Model
 from mcmcdebug.core.sampler import Opening, WholeRun
 from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.core.values import Case, Params, clone, flatten, quoted, same
+from mcmcdebug.core.values import Case, Floats, Params, clone, flatten, quoted, same
 from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, Untestable
 from mcmcdebug.execution.reach import codes_in
 from mcmcdebug.loops import account, steps, whole_run
@@ -34,7 +34,7 @@ from mcmcdebug.loops.finding.locating import Located, NotFound, asked_for, locat
 from mcmcdebug.loops.finding.main_loop import find_loop
 from mcmcdebug.loops.finding.nested_sweep import inner_suites, within
 from mcmcdebug.loops.running.program import Program
-from mcmcdebug.loops.running.run import Guarded, LoopLayout
+from mcmcdebug.loops.running.run import Guarded, LoopLayout, end_current
 from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import parse
 from mcmcdebug.loops.state.wanted import Wanted
@@ -84,7 +84,7 @@ class Opener:
     def open(self) -> Opening:
         """Return the sampler, and the note that says how the program was understood."""
         try:
-            return self._open()._replace(blanks=tuple(self.program.blanks))
+            return self._open()
         except UserCodeError as error:
             raise self._with_nans(error) from None
 
@@ -97,6 +97,8 @@ class Opener:
         named = (parse(written) for written in self.names.values() if written)
         self.program.selections += [place for place in named if place.is_selection]
         layout = find_loop(self.program, self.cases[0].data, self._hints(), self.line, self.guarded)
+        end_current(self.program)
+        self.program.leaks = self.program.before.leaks(partial(self._left_behind, layout))
         short = counts.shortened(FreeRuns(self.program, layout, self.guarded), self.cases[0].data)
         seen, plan, why = self._descend(short, _DEEPEST)
         like, own = self.cases[0].params, seen.driver
@@ -138,6 +140,13 @@ class Opener:
         sampler.compiled, sampler.thins = compiled, bool(stored)
         note = account.opened(driver, plan.memory, cut, [update.name for update in sampler.updates])
         return Opening(sampler, note, findings)
+
+    def _left_behind(self, layout: LoopLayout, number: int) -> list[Floats] | None:
+        """Return what a run on one of the cases leaves in variables that outlast it."""
+        runs = FreeRuns(self.program, layout, self.guarded)
+        runs.add(self.cases[number % len(self.cases)].data, self.seed)
+        end_current(self.program)
+        return None if runs.error else [slot.numbers for slot in self.program.before.changed()]
 
     def _fit(self, seen: _Seen, run: OwnRun, stored: frozenset[int]) -> whole_run.Fit:
         """A program that makes few passes is asked for more, or a bias from its start would never be seen to fade."""

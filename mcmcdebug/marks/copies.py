@@ -1,10 +1,11 @@
 """Put a watched copy of the user's code, perhaps an edited one, in the place of their own for a while.
 
-The copy exists only in memory, and works on copies of the arrays and containers that their modules and objects hold.
+The copy exists only in memory, and what their modules and objects hold is put back afterwards.
 """
 
 import ast
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,9 +14,8 @@ from itertools import accumulate
 from types import CodeType, FunctionType
 from typing import Any
 
-import numpy as np
-
-from mcmcdebug.execution.reach import Reachable, counterpart, reachable
+from mcmcdebug.execution.memos import Snapshot
+from mcmcdebug.execution.reach import counterpart, reachable
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import end_current
@@ -50,7 +50,10 @@ def watched(functions: Iterable[Any], edited: Mapping[str, str] | None = None) -
 
     with ExitStack() as stack:
         reach = reachable([program.run] if program else functions, installed=True)
-        stack.enter_context(_shielded(reach))
+        # Code that we have changed must leave nothing in a constant, a work array or a cache of the user's.
+        stack.callback(Snapshot(reach, largest=math.inf).restore)
+        for cached in (value for value in reach.values if hasattr(type(value), "cache_clear")):
+            stack.callback(cached.cache_clear)
         if program:
             stack.enter_context(_in_program(program, compiled))
         for function in () if program else _nearest(reach.functions):
@@ -80,18 +83,3 @@ def _in_program(program: Program, compiled: Callable[[str, Compiler], CodeType])
             yield
         finally:
             end_current(program)
-
-
-@contextmanager
-def _shielded(reach: Reachable) -> Iterator[None]:
-    """Code that we have changed must leave nothing in a constant, a work array or a cache of the user's."""
-    copies: dict[int, Any] = {}
-    with ExitStack() as stack:
-        for _, value, _, put in reach.variables:
-            stack.callback(put, value)
-            if type(value) in (dict, list, set) or (type(value) is np.ndarray and value.flags.writeable):
-                put(copies.setdefault(id(value), value.copy()))
-        for value in reach.values:
-            if callable(clear := getattr(type(value), "cache_clear", None)):
-                stack.callback(clear, value)
-        yield

@@ -8,7 +8,6 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from mcmcdebug.audit.auditor import auditor_of
-from mcmcdebug.audit.explain.failed_trials import failed_trials
 from mcmcdebug.audit.trial import Trial
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.marks import MOST_MARKED, Line, marked_source
@@ -121,7 +120,7 @@ class _Step:
         self.context, self.structure, self.group, self.experiments = context, structure, group, experiments
         self.coverage = Coverage(context, structure, experiments)
         self.others = [other for other in structure.groups if wrong.isdisjoint(other.members)]
-        self.trials = context.once(failed_trials).get(group.name, ())
+        self.trials = auditor_of(context, group).failed
         self.in_a_hurry = context.settings.fail_fast and not context.settings.fixes
         self.budget = IN_A_HURRY if self.in_a_hurry else USUAL
 

@@ -184,7 +184,6 @@ class Session:
 
     def _noted(self, opening: Opening) -> Sampler | WholeRun:
         self._opening += filter(None, [opening.note])
-        self.guard.memos.suspects += opening.blanks
         if "contract" in self.logs:
             self.logs["contract"].records += opening.findings
         return opening.sampler
@@ -213,7 +212,7 @@ def opened(program: Unopened, model: Model, settings: Settings) -> Opening:
 def with_updates(sampler: AnySampler, model: Model, settings: Settings) -> Sampler:
     """Return a sampler whose updates can be called singly, or say why this is none."""
     if isinstance(sampler, Unopened) and not isinstance(sampler, WholeRun):
-        sampler, note, *_ = opened(sampler, model, settings)
+        sampler, note, _ = opened(sampler, model, settings)
         if note and not isinstance(sampler, Sampler):
             raise UsageError(f"this needs the steps of the loop, but {note.evidence[0]}")
     if not isinstance(sampler, Sampler):

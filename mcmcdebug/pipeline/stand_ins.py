@@ -10,6 +10,7 @@ from mcmcdebug.checks.check import Check
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.model import ForeignDensity, Given, KnownModel, Model, ReadOffModel, Visited
 from mcmcdebug.core.results import Comparison, Finding, warning
+from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.core.values import Floats, quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import failure
@@ -18,7 +19,7 @@ from mcmcdebug.structure.model.density.derived import derived_nodes
 from mcmcdebug.structure.model.density.replay import Declined
 from mcmcdebug.structure.model.density.stand_in import read_off
 from mcmcdebug.structure.model.prior_sample import usual_sample
-from mcmcdebug.structure.sampler.first_calls import find_memos
+from mcmcdebug.structure.sampler.first_calls import find_leaks
 from mcmcdebug.structure.sampler.own_chain import OwnChain, own_chain
 
 # The checks that have something to do with no sampler.
@@ -58,9 +59,11 @@ def completed(context: Context) -> Completed:
         return _with_own_chain(context)
     ready = Completed(model)
     with suppress(UserCodeError):  # the checks report that
-        context.once(find_memos)
+        context.once(usual_sample)
         if context.user.simulated and context.user.updates:
             ready = _for_updates(context)
+        elif isinstance(context.user.sampler, WholeRun):
+            find_leaks(context)
     findings = list(ready.findings)
     if context.user.sampler is None:
         message = "there is no sampler, so only the model was checked"

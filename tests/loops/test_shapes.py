@@ -36,7 +36,7 @@ def opened_shape(name):
     ],
 )
 def test_a_gibbs_loop_is_cut_into_its_conditionals(name):
-    sampler, note, *_ = opened_shape(name)
+    sampler, note, _ = opened_shape(name)
     assert_steps_are_the_conditionals(sampler)
     assert note.severity == "note"
 

@@ -1,4 +1,4 @@
-"""A value that is worked out from the first data set and kept is right for a user who has only one."""
+"""What outlasts a call is right for a user with one data set and one run. A right sampler fails with chance 1e-5."""
 
 import importlib
 import sys
@@ -24,8 +24,9 @@ def update(p, y, rng):
     return {"mu": rng.normal(helper.total(y) / 4, SD)}
 
 def gibbs(y, rng):
+    mean = helper.total(y) / 4
     for _ in range(200):
-        mu = rng.normal(helper.total(y) / 4, SD)
+        mu = rng.normal(mean, SD)
 
 def fit(y, draws, rng):
     return {"mu": rng.normal(helper.total(y) / 4, SD, draws)}
@@ -35,8 +36,9 @@ import numpy as np
 import helper
 
 y = np.zeros(3)
+mean = helper.total(y) / 4
 for _ in range(200):
-    mu = np.random.normal(helper.total(y) / 4, {sd})
+    mu = np.random.normal(mean, {sd})
 """
 KEPT_IN = {
     "a global": """
@@ -81,6 +83,50 @@ KEPT_IN = {
                 Sums.kept = y.sum()
             return Sums.kept
     """,
+    "a new attribute": """
+        def total(y):
+            if not hasattr(total, "kept"):
+                total.kept = y.sum()
+            return total.kept
+    """,
+    "a number behind a flag": """
+        is_first, kept = True, 0.0
+        def total(y):
+            global is_first, kept
+            if is_first:
+                is_first, kept = False, y.sum()
+            return kept
+    """,
+}
+# Each is called once in a run, before the loop.
+GATHERED_IN = {
+    "a list": """
+        rows = []
+        def total(y):
+            rows.extend(y)
+            return sum(rows)
+    """,
+    "an array": """
+        import numpy as np
+        sums = np.zeros(1)
+        def total(y):
+            sums[0] += y.sum()
+            return sums[0]
+    """,
+    "a class": """
+        class Data:
+            tables = [[], []]
+        def total(y):
+            Data().tables[1].append(y)
+            return sum(table.sum() for table in Data.tables[1])
+    """,
+    "a namespace": """
+        from types import SimpleNamespace
+        prior = SimpleNamespace(shift=0.0)
+        def total(y):
+            prior.shift += y.sum()
+            return prior.shift
+    """,
 }
 SAMPLERS = {
     "update": lambda user, script: md.Sampler([user.update]),
@@ -92,17 +138,18 @@ SAMPLERS = {
 
 @pytest.fixture
 def checked(tmp_path, monkeypatch):
-    def check(helper, form, sd):
+    def check(helper, form, sd, **options):
         files = {"helper": textwrap.dedent(helper), "user": f"{MODEL}\nSD = {sd}", "script": SCRIPT.format(sd=sd)}
         for name, text in files.items():
             (tmp_path / f"{name}.py").write_text(text)
         monkeypatch.syspath_prepend(tmp_path)
         user = importlib.import_module("user")
         model, sampler = md.Model(user.simulate, user.log_joint), SAMPLERS[form](user, tmp_path / "script.py")
-        return md.check(model, sampler, only="contract,audit,invariance,calibration", effort="quick", fits=100), user
+        options |= {"only": "contract,audit,invariance,calibration", "effort": "quick", "fits": 100}
+        return md.check(model, sampler, **options), user
 
     yield check
-    for name in ("user", "helper"):
+    for name in ("user", "helper", "plugin"):
         sys.modules.pop(name, None)
 
 
@@ -110,16 +157,71 @@ def checked(tmp_path, monkeypatch):
     ("place", "form"), [*((place, "update") for place in KEPT_IN), *(("a global", form) for form in list(SAMPLERS)[1:])]
 )
 def test_a_sum_that_a_helper_keeps_is_no_fault_and_is_not_left_with_our_data(checked, place, form):
-    """A right sampler fails with probability at most 1e-5."""
     report, user = checked(KEPT_IN[place], form, 0.5)
     assert report.verdict == "pass"
-    assert "keeps_first_data" in [finding.code for finding in report.findings]
+    assert ("keeps_first_data" in [finding.code for finding in report.findings]) == (form == "update")
     assert user.helper.total(np.full(3, 1e6)) == 3e6
+
+
+@pytest.mark.parametrize(
+    ("place", "form"), [*((place, "loop") for place in GATHERED_IN), ("a list", "script"), ("a list", "fit")]
+)
+def test_each_run_begins_as_the_first_did_and_so_does_the_users_next(checked, place, form):
+    report, user = checked(GATHERED_IN[place], form, 0.5)
+    assert report.verdict == "pass"
+    assert user.helper.total(np.full(3, 1e6)) == 3e6
+
+
+@pytest.mark.slow
+def test_workers_begin_each_run_as_the_first_did(checked):
+    assert checked(GATHERED_IN["a list"], "loop", 0.5, n_jobs=2)[0].verdict == "pass"
 
 
 @pytest.mark.parametrize("form", ["update", "loop"])
 def test_a_wrong_draw_is_found_all_the_same(checked, form):
     assert checked(KEPT_IN["a global"], form, 0.25)[0].verdict == "fail"
+
+
+@pytest.mark.parametrize("form", ["update", "loop", "fit"])
+def test_a_constant_is_not_worked_out_for_each_run(checked, form):
+    helper = """
+        import itertools
+        table, made = None, itertools.count()
+        def total(y):
+            global table
+            if table is None:
+                table = [1.0, 1.0, 1.0] + [] * next(made)
+            return y @ table
+    """
+    report, user = checked(helper, form, 0.5)
+    assert report.verdict == "pass"
+    assert next(user.helper.made) <= 4
+
+
+@pytest.mark.parametrize("form", ["loop", "fit"])
+def test_a_generator_that_was_written_by_hand_goes_on_from_run_to_run(checked, form):
+    helper = """
+        state, states = 1, []
+        def total(y):
+            global state
+            states.append(state := 48271 * state % 2147483647)
+            return y.sum()
+    """
+    states = checked(helper, form, 0.5)[1].helper.states
+    assert len(set(states)) == len(states) > 20
+
+
+def test_a_table_that_an_import_fills_is_not_emptied(checked, tmp_path):
+    (tmp_path / "plugin.py").write_text("import helper\nhelper.weights['each'] = 1.0")
+    helper = """
+        weights, calls = {}, []
+        def total(y):
+            import plugin
+            calls.append(y)
+            return weights["each"] * y.sum()
+    """
+    report, user = checked(helper, "loop", 0.5)
+    assert (report.verdict, user.helper.weights) == ("pass", {"each": 1.0})
 
 
 def test_a_generator_in_another_module_is_seeded_and_put_back(checked):

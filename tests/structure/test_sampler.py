@@ -209,7 +209,7 @@ def test_only_what_follows_from_the_data_alone_is_a_memo(context_of, fill, memos
     sampler = md.Sampler([remembering(fill), NORMAL.update_var])
     context = context_of(md.Model(NORMAL.simulate, NORMAL.log_joint), sampler)
     require_structure(context)
-    assert tuple(slot.name for slot in context.user.guard.memos.slots) == memos
+    assert tuple(slot.variable.name for slot in context.user.guard.memos.slots) == memos
 
 
 def test_a_memo_is_not_left_with_our_data():

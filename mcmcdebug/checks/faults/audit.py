@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcmcdebug.audit.auditor import audit, first_suspect
+from mcmcdebug.audit.auditor import audit, auditor_of, first_suspect
 from mcmcdebug.audit.ergodicity import ergodicity
-from mcmcdebug.audit.explain import failed_trials
 from mcmcdebug.audit.explain.jax_keys import with_reused_key
 from mcmcdebug.audit.explain.mistakes import explain
 from mcmcdebug.audit.measure.probe import changed
@@ -16,6 +15,7 @@ from mcmcdebug.audit.result import Audit
 from mcmcdebug.audit.trial import HARMLESS, Gap, Trial
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.checks.faults import leads
+from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Comparison, Entry, Record, Witness
 from mcmcdebug.core.values import Case, quoted
 from mcmcdebug.execution.context import Context
@@ -131,6 +131,8 @@ def _what_passed(context: Context, result: Audit) -> str:
 def _difference(context: Context, structure: SamplerStructure, result: Audit, failed: Sequence[Trial]) -> Comparison:
     account, name = explain(failed, len(result.trials)), result.group.name
     alike = [trial for trial in failed if trial.rule is failed[0].rule]
+    auditor_of(context, result.group).failed = failed
+    places = (draw.place[0] for draw in reversed(failed[0].draws) if draw.place)  # all that a run cut short marks
     aged = f"a first sweep does not show it; this is with what the sampler holds after {result.age:,} sweeps"
     return Comparison(
         subject=name,
@@ -138,7 +140,7 @@ def _difference(context: Context, structure: SamplerStructure, result: Audit, fa
         agrees=False,
         evidence=(account.evidence, aged) if result.age else (account.evidence,),
         tables=account.tables,
-        source=failed_trials.kept(context, name, failed),
+        source=marked_source({Line(place.file, place.line): "makes the draw" for place in places}),
         mistake=account.mistake,
         help=account.help,
         plots=failed[0].rule.plots([account.trial] if account.trial else alike),

@@ -43,11 +43,11 @@ def run(context: Context) -> Iterator[Record]:
     yield from _updates(context) if user.updates else _fit(context, prior)
     if user.seeding.by_load or user.seeding.keys or user.seeding.by_fit:
         yield _seeds_itself("`load`" if user.updates else "`fit`", user.whole)
-    if memos := quoted(dict.fromkeys(slot.name for slot in user.guard.memos.slots)):
+    if memos := quoted(dict.fromkeys(slot.variable.name for slot in user.guard.memos.slots)):
         yield note(
             code="keeps_first_data",
             culprit=user.whole,
-            message=f"{memos} is filled from the first data set, so we blanked it for each other one",
+            message=f"{memos} is filled from the first data set, so we put it back for each other one",
             help="that is no fault, but a second data set in the same process would get the first one's values",
         )
 

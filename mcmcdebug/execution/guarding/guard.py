@@ -153,7 +153,7 @@ class Guard:
             try:
                 return self.timed(work)
             finally:
-                self.memos.blank()  # so that none is left with our data
+                self.memos.restore()  # so that none is left with our data
 
     def timed(self, work: Callable[[], Result]) -> Result:
         """Do the same in a sandbox that is open, and leave no trail."""

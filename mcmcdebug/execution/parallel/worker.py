@@ -142,8 +142,9 @@ def _pack(user: UserCode, modules: list[ModuleType] | None) -> Sender:
                 numbered.append(value)
             return reduced
 
-    buffer = io.BytesIO()
-    pickler = Noting(buffer)
+    if sandbox := box.current():  # so that a program is sent as it was before its first run
+        sandbox.tidy()
+    pickler = Noting(buffer := io.BytesIO())
     with _sending(modules or []):
         pickler.dump(user)
         # Tracebacks quote the source, and a worker has no file for a notebook's cell or on another machine.

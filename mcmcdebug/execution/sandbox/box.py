@@ -94,6 +94,12 @@ class Sandbox:
             return thread.call(work, is_stuck)
         return work()
 
+    def tidy(self) -> None:
+        """Do now what is listed for `afterwards`."""
+        with warnings.catch_warnings(action="ignore"):  # of files that a program had no chance to close
+            for work in self.afterwards.values():
+                self.run(work)
+
     def _begin(self) -> None:
         """Nothing is copied until some code of the user's is to be run."""
         if not self._is_begun:
@@ -121,9 +127,7 @@ class Sandbox:
 
     def _end(self) -> None:
         try:
-            with warnings.catch_warnings(action="ignore"):  # of files that a program had no chance to close
-                for tidy in self.afterwards.values():
-                    self.run(tidy)
+            self.tidy()
         finally:
             if self._runner:
                 self._runner.close()

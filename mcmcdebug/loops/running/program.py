@@ -18,7 +18,7 @@ from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import parsed
 from mcmcdebug.core.signatures import is_numba
 from mcmcdebug.core.values import clone, described
-from mcmcdebug.execution.memos import blank_slots
+from mcmcdebug.execution.memos import Snapshot
 from mcmcdebug.execution.reach import Reachable, counterpart, names_in, package_of
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.loops.running import notebook, pools, script
@@ -51,8 +51,8 @@ class Program:
         The names that its files use, among which are those of its globals.
     selections
         The expressions such as ``y[missing]`` that it, or its user, has written.
-    blanks
-        The variables outside it that were empty before its first run.
+    before, leaks
+        What its variables that outlast a run held before the first, and whether each run needs them put back.
     tree, namespace
         A script's statements and its globals.
     result
@@ -89,7 +89,7 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.run, self.inputs, self.input_names, self.spared, self.texts
-        return _rebuilt, (arguments, self.streams.obey_loop, self.streams.copies.repeat)
+        return _rebuilt, (arguments, self.streams.obey_loop, self.streams.copies.repeat, self.leaks)
 
     def __enter__(self) -> None:
         self._depth += 1
@@ -116,6 +116,13 @@ class Program:
         self._depth, self.board.watched = 0, bytes(len(self.statements))
         for swap in self._swaps:
             swap.put(swap.theirs)
+
+    def restore(self) -> None:
+        """Put back what a run has left for the next. That would undo our swaps too."""
+        if self.leaks:
+            self.before.restore()
+            if self._depth:
+                self.put_ours()
 
     def suite(self, number: int) -> Suite:
         """Return the suite that a statement is in."""
@@ -213,7 +220,7 @@ class Program:
 
     def _adopt(self, reach: Reachable) -> None:
         """Plan to swap the code of the functions found, and the variables that hold generators and numba functions."""
-        self.blanks = blank_slots(reach)
+        self.before, self.leaks = Snapshot(reach), False
         of_numba = [variable for variable in reach.variables if is_numba(variable.value)]
         compiled = {id(variable.value.py_func) for variable in of_numba}
         for function in reach.functions:
@@ -265,9 +272,9 @@ def inputs_for(inputs: Inputs | None, data: Any) -> Mapping[str, Any]:
     return given
 
 
-def _rebuilt(arguments: Iterable[Any], obey_loop: bool, copies_repeat: bool) -> Program:
+def _rebuilt(arguments: Iterable[Any], obey_loop: bool, copies_repeat: bool, leaks: bool) -> Program:
     program = Program(*arguments)
-    program.streams.obey_loop, program.streams.copies.repeat = obey_loop, copies_repeat
+    program.streams.obey_loop, program.streams.copies.repeat, program.leaks = obey_loop, copies_repeat, leaks
     return program
 
 

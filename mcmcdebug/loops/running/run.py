@@ -91,6 +91,7 @@ def end_current(program: Program) -> None:
             program.put_theirs()
         program.current = None
         program.namespace.clear()
+        program.restore()
         program.streams.release()
 
 

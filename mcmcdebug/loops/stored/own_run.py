@@ -203,7 +203,9 @@ class _Watcher:
             if is_read:
                 turns = max(schedule.period + 1, min(TURNS * schedule.period, MOST_THINNED))
                 end = max(end, schedule.change + max(SETTLED, turns))
-        self.run.held = {place: value for place, value in self._walk_all() if _has_grown(value, first.get(place))}
+        held = ((place, value) for place, value in self._walk_all() if _has_grown(value, first.get(place)))
+        # The next run may empty them.
+        self.run.held = {p: value.copy() if type(value) in (list, np.ndarray) else value for p, value in held}
         self.run.warm_up = schedule.change if schedule.change < len(states) - LAST else len(states) // 2
         self.run.entered = set(self._taken)
         late = {held.number: held for held in (*self._taken.values(), *self._recent)}

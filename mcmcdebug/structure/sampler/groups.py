@@ -114,8 +114,9 @@ def infer_structure(context: Context) -> SamplerStructure:
     if not isinstance(sampler, Sampler):
         raise Skip("the sampler is a whole run, with no updates to test")
     expected = _expected_to_move(sampler, prior)
-    context.once(find_memos)
     traits, other_states = walk(context, prior, set(expected))
+    if find_memos(context):  # so that walk saw the first data's values on all the others
+        traits, other_states = walk(context, prior, set(expected))
     if isinstance(sampler, ProgramSteps) and sampler.on_ageless and not (context.broken or failed(traits)):
         context.once(is_ageless)  # as a rule it is, and every later call is then cheaper
     dependence = Dependence(context, prior, traits, other_states)
