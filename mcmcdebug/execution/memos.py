@@ -3,11 +3,12 @@
 That is right for a user with one data set and one run. We have many, so what would leak into the next is put back.
 """
 
+import gc
 from collections import deque
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from operator import is_not
 from types import ModuleType
 from typing import Any
@@ -15,13 +16,14 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.values import Floats, clone, flatten, same
-from mcmcdebug.execution.reach import Reachable, Reference
+from mcmcdebug.execution.reach import Reachable, Reference, own_code
 
 # An array of more bytes is data, or a record that is only written over.
 _LARGEST = 10**6
 # A whole number above this is no count of ours, but may be the state of a generator that was written by hand.
 _LARGEST_COUNT = 20_000
 _ABSENT = object()
+_CACHE = type(lru_cache(print))
 
 
 class Slot:
@@ -72,16 +74,25 @@ class Snapshot:
     def __init__(self, reach: Reachable, largest: float = _LARGEST) -> None:
         self._slots = [Slot(variable, largest) for variable in reach.variables]
         self._names = [(holder, set(holder)) for holder in reach.holders.values()]
+        caches = (value for value in reach.values if type(value) is _CACHE and _results(value) is None)
+        self._caches = [(cache, {read.name for read in own_code([cache]).variables}) for cache in caches]
 
     def changed(self) -> list[Slot]:
-        """Return those that have changed since, or have come into being other than by an import."""
+        """Return those that have changed since, or have come into being other than by an import.
+
+        What `functools.cache` holds is among them if its function reads one of those.
+        """
         new = (
             Reference(str(name), _ABSENT, partial(holder.get, name, _ABSENT), partial(_put, holder, name))
             for holder, names in self._names
             for name in sorted(holder.keys() - names, key=str)
             if not isinstance(holder[name], ModuleType) and not str(name).startswith("__")
         )
-        return [*(slot for slot in self._slots if slot.has_changed), *map(Slot, new)]
+        slots = [*(slot for slot in self._slots if slot.has_changed), *map(Slot, new)]
+        for cache, reads in self._caches:
+            if any(slot.variable.name in reads for slot in slots):
+                slots.append(Slot(Reference(cache.__name__, None, partial(_results, cache), partial(_clear, cache))))
+        return slots
 
     def restore(self) -> None:
         """Put them all back."""
@@ -107,6 +118,14 @@ class Snapshot:
         for slot in () if is_leaky else left:
             slot.restore()
         return is_leaky
+
+
+def _results(cache: Any) -> list[Any] | None:
+    return [part for part in gc.get_referents(cache) if not callable(part)] if cache.cache_info().currsize else None
+
+
+def _clear(cache: Any, _: Any) -> None:
+    cache.cache_clear()
 
 
 def _put(holder: dict[str, Any], name: str, value: Any) -> None:

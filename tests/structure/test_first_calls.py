@@ -53,6 +53,11 @@ KEPT_IN = {
         def total(y):
             return kept.setdefault("sum", y.sum())
     """,
+    "a dict by identity": """
+        kept = {}
+        def total(y):
+            return kept.setdefault(id(y), y.sum())
+    """,
     "a key": """
         cache = {"kept": None, "size": 3}
         def total(y):
@@ -119,6 +124,17 @@ GATHERED_IN = {
         def total(y):
             Data().tables[1].append(y)
             return sum(table.sum() for table in Data.tables[1])
+    """,
+    "a cached function": """
+        import functools
+        data = None
+        @functools.cache
+        def summed(count):
+            return data[:count].sum()
+        def total(y):
+            global data
+            data = y
+            return summed(3)
     """,
     "a namespace": """
         from types import SimpleNamespace
