@@ -1,4 +1,4 @@
-"""What the user's code keeps outside a call: in globals, closures, defaults and objects that were built before.
+"""What the user's code keeps outside a call: in globals, closures, defaults, older objects and new files.
 
 That is right for a user with one data set and one run. We have many, so what would leak into the next is put back.
 """
@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from operator import is_not
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from mcmcdebug.core.values import Floats, clone, flatten, same
 from mcmcdebug.execution.reach import Reachable, Reference, own_code
+from mcmcdebug.execution.sandbox import box
 
 # An array of more bytes is data, or a record that is only written over.
 _LARGEST = 10**6
@@ -74,6 +76,7 @@ class Snapshot:
     def __init__(self, reach: Reachable, largest: float = _LARGEST) -> None:
         self._slots = [Slot(variable, largest) for variable in reach.variables]
         self._names = [(holder, set(holder)) for holder in reach.holders.values()]
+        self._files = _files_made()
         caches = (value for value in reach.values if type(value) is _CACHE and _results(value) is None)
         self._caches = [(cache, {read.name for read in own_code([cache]).variables}) for cache in caches]
 
@@ -89,6 +92,9 @@ class Snapshot:
             if not isinstance(holder[name], ModuleType) and not str(name).startswith("__")
         )
         slots = [*(slot for slot in self._slots if slot.has_changed), *map(Slot, new)]
+        for file in sorted(_files_made() - self._files):
+            if file.is_file() and file.stat().st_size <= _LARGEST:
+                slots.append(Slot(Reference(file.name, None, partial(_content, file), partial(_write, file))))
         for cache, reads in self._caches:
             if any(slot.variable.name in reads for slot in slots):
                 slots.append(Slot(Reference(cache.__name__, None, partial(_results, cache), partial(_clear, cache))))
@@ -118,6 +124,20 @@ class Snapshot:
         for slot in () if is_leaky else left:
             slot.restore()
         return is_leaky
+
+
+def _files_made() -> set[Path]:
+    return set(sandbox.watcher.made) if (sandbox := box.current()) else set()
+
+
+def _content(file: Path) -> Any:
+    return np.fromfile(file, np.uint8) if file.is_file() else None
+
+
+def _write(file: Path, content: Any) -> None:
+    file.unlink(missing_ok=True)
+    if content is not None:
+        content.tofile(file)
 
 
 def _results(cache: Any) -> list[Any] | None:

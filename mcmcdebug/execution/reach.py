@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from mcmcdebug.core.boundary import is_general_library, is_library, is_our_module
 from mcmcdebug.core.seeds import Stream, is_private
 from mcmcdebug.core.signatures import is_numba, unwrapped
+from mcmcdebug.core.values import attributes
 
 # A longer list is data, and no list of functions.
 _LONGEST_LIST = 50
@@ -77,8 +78,12 @@ class Reachable:
                 self._visit_all(vars(kind).values())
         elif self._is_users_class(type(value)) or type(value) is SimpleNamespace:
             self.visit(type(value))
-            attributes = getattr(value, "__dict__", {})
-            self.visit_names(attributes, list(attributes))
+            held = getattr(value, "__dict__", {})
+            self.visit_names(held, list(held))
+            for name in sorted(attributes(value).keys() - held.keys()):  # in its slots
+                self._visit_variable(
+                    name, partial(getattr, value, name, None), partial(object.__setattr__, value, name)
+                )
         elif self.through_ours and _is_ours(value):
             self._visit_all(_held_by_ours(value))
         else:

@@ -88,6 +88,15 @@ KEPT_IN = {
                 Sums.kept = y.sum()
             return Sums.kept
     """,
+    "a slot": """
+        class Sums:
+            __slots__ = ("kept",)
+        sums = Sums()
+        sums.kept = None
+        def total(y):
+            sums.kept = y.sum() if sums.kept is None else sums.kept
+            return sums.kept
+    """,
     "a new attribute": """
         def total(y):
             if not hasattr(total, "kept"):
@@ -186,6 +195,20 @@ def test_each_run_begins_as_the_first_did_and_so_does_the_users_next(checked, pl
     report, user = checked(GATHERED_IN[place], form, 0.5)
     assert report.verdict == "pass"
     assert user.helper.total(np.full(3, 1e6)) == 3e6
+
+
+@pytest.mark.parametrize("form", ["loop", "script", "fit"])
+def test_a_file_that_one_run_makes_is_not_there_for_the_next(checked, form, tmp_path, monkeypatch):
+    helper = """
+        import os, numpy as np
+        def total(y):
+            if not os.path.exists("sum.npy"):
+                np.save("sum.npy", y.sum())
+            return float(np.load("sum.npy"))
+    """
+    monkeypatch.chdir(tmp_path)
+    assert checked(helper, form, 0.5)[0].verdict == "pass"
+    assert not (tmp_path / "sum.npy").exists()
 
 
 @pytest.mark.slow

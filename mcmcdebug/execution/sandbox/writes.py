@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from types import FrameType
 from typing import IO, Any
 
@@ -72,6 +73,8 @@ class Watcher:
         Whether something has happened that `settle` must look into.
     programs
         The files of the programs, scripts and C libraries that the user's code has run.
+    made
+        The files that it has made in the scratch copy.
     read_only
         The files of the memory maps that were made read-only.
     """
@@ -80,6 +83,7 @@ class Watcher:
         self.scratch, self.writable, self.bystanders = scratch, writable, bystanders
         self.pending = False
         self.programs: set[str] = set()
+        self.made: set[Path] = set()
         self.read_only: list[str] = []
         self._refused: WriteRefused | None = None
         self._started: Line | None = None
@@ -135,6 +139,8 @@ class Watcher:
         def real() -> str:
             return os.path.join(os.path.realpath(folder), name) if event in _ON_ENTRY else os.path.realpath(path)
 
+        if event == "open" and not os.path.lexists(path) and Path(real()).is_relative_to(self.scratch.root):
+            self.made.add(Path(real()))
         if self.is_writable(real()):
             return
         self.scratch.detach(folder if event in _ON_ENTRY else path, keep_content=keep_content)

@@ -312,7 +312,9 @@ def _compiled(expression: ast.expr | str) -> CodeType:
 
 
 def _steps_into(value: Any) -> tuple[Step, ...]:
-    if isinstance(value, np.ndarray | int | float | str | np.generic | ModuleType | type):
+    if isinstance(value, np.ndarray):
+        return tuple(map(Item, value.dtype.names or ()))
+    if isinstance(value, int | float | str | np.generic | ModuleType | type):
         return ()
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return tuple(map(Attribute, value._fields))
