@@ -20,7 +20,7 @@ from mcmcdebug.tape.frontends.legacy import TapeRandomState
 from mcmcdebug.tape.frontends.stdlib import TapeRandom
 from mcmcdebug.tape.frontends.torch import TapeTorch
 from mcmcdebug.tape.recorder import Recorder
-from mcmcdebug.tape.seeding import Seeding
+from mcmcdebug.tape.seeding import is_fresh
 from mcmcdebug.tape.swaps import Change, Swap
 from mcmcdebug.tape.tape import Untaped
 
@@ -56,14 +56,13 @@ class Redirect:
 
     def __init__(self, functions: Iterable[Any] = (), *, bypass: bool = False, whole_laws: bool = False) -> None:
         self.recorder, self._bypass = Recorder(), bypass
-        self._seeding = Seeding(self.recorder)
         self.generator = TapeGenerator(self.recorder)
         self._fronts: dict[type, Any] = {
             np.random.Generator: self.generator,
-            np.random.RandomState: TapeRandomState(self.generator, self._seeding),
-            random.Random: TapeRandom(self.recorder, self._seeding),
+            np.random.RandomState: TapeRandomState(self.generator),
+            random.Random: TapeRandom(self.recorder),
         }
-        self.jax, self._torch = TapeJax(self.generator, self._seeding), TapeTorch(self.generator, self._seeding)
+        self.jax, self._torch = TapeJax(self.generator), TapeTorch(self.generator)
         self.compiled = False
         holders = [vars(np.random), vars(random), *self.jax.namespaces, *map(vars, users_modules())]
         changes = [change for holder in holders for change in self._changes_in(holder)]
@@ -110,7 +109,7 @@ class Redirect:
         return self.jax.stand_in(value)
 
     def _default_rng(self, seed: Any = None) -> np.random.Generator:
-        return self.generator if self._seeding.is_fresh(seed) else _DEFAULT_RNG(seed)
+        return self.generator if is_fresh(self.recorder, seed) else _DEFAULT_RNG(seed)
 
     def _changes_in(self, holder: Any, depth: int = 0) -> Iterator[Change]:
         names = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})

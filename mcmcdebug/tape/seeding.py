@@ -14,26 +14,24 @@ from mcmcdebug.tape.tape import Untaped
 EXACT = 2**44
 
 
-class Seeding:
-    """A seed that was itself just drawn gives a stream as good as new, but only once."""
+def is_fresh(recorder: Recorder, seed: Any) -> bool:
+    """Tell whether a seed is new. One that was itself just drawn gives a stream as good as new, but only once.
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    That draw then leaves the trace, as nothing now depends on it.
+    """
+    if seed is None:
+        return True
+    draws = recorder.draws
+    if draws and isinstance(seed, int | np.integer) and is_seed(draws[-1]) and seed == draws[-1].value:
+        draws.pop()
+        return True
+    return False
 
-    def is_fresh(self, seed: Any) -> bool:
-        """Tell whether a seed is new. If it was drawn, that draw leaves the trace, as nothing now depends on it."""
-        if seed is None:
-            return True
-        draws = self._recorder.draws
-        if draws and isinstance(seed, int | np.integer) and is_seed(draws[-1]) and seed == draws[-1].value:
-            draws.pop()
-            return True
-        return False
 
-    def require_fresh(self, seed: Any) -> None:
-        """Refuse a fixed seed: the tape would hide that the draws repeat."""
-        if not self.is_fresh(seed):
-            raise Untaped("it sets a seed during the call; draw from `rng` instead")
+def require_fresh(recorder: Recorder, seed: Any) -> None:
+    """Refuse a fixed seed: the tape would hide that the draws repeat."""
+    if not is_fresh(recorder, seed):
+        raise Untaped("it sets a seed during the call; draw from `rng` instead")
 
 
 def integer(recorder: Recorder, low: int, high: int) -> int:

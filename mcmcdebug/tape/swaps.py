@@ -17,29 +17,6 @@ class Swap(NamedTuple):
     values: dict[str, Any]
     removed: frozenset[str] = frozenset()
 
-    def make(self) -> None:
-        """Make the changes."""
-        holder = self.holder
-        if isinstance(holder, dict):
-            holder.update(self.values)
-            for name in self.removed:
-                holder.pop(name, None)
-            return
-        for name, value in self.values.items():
-            setattr(holder, name, value)
-        for name in self.removed:
-            if name in vars(holder):
-                delattr(holder, name)
-
-    def undoing(self) -> "Swap":
-        """Return the swap that would put the holder back as it is now."""
-        holder, names = self.holder, [*self.values, *self.removed]
-        if not isinstance(holder, dict | type):
-            return Swap(holder, {name: getattr(holder, name) for name in names})
-        held = holder if isinstance(holder, dict) else vars(holder)
-        values = {name: held[name] for name in names if name in held}
-        return Swap(holder, values, frozenset(names).difference(values) if len(values) < len(names) else frozenset())
-
 
 def gathered(changes: Iterable[Change]) -> list[Swap]:
     """Return one swap for each holder."""
@@ -51,10 +28,27 @@ def gathered(changes: Iterable[Change]) -> list[Swap]:
 
 def make(swaps: Iterable[Swap]) -> None:
     """Make each swap."""
-    for swap in swaps:
-        swap.make()
+    for holder, values, removed in swaps:
+        if isinstance(holder, dict):
+            holder.update(values)
+            for name in removed:
+                holder.pop(name, None)
+        else:
+            for name, value in values.items():
+                setattr(holder, name, value)
+            for name in removed:
+                if name in vars(holder):
+                    delattr(holder, name)
 
 
 def undoing(swaps: Iterable[Swap]) -> list[Swap]:
     """Return the swaps that would put all the holders back as they are now."""
-    return [swap.undoing() for swap in swaps]
+    return [_undoing(holder, [*values, *removed]) for holder, values, removed in swaps]
+
+
+def _undoing(holder: Any, names: list[str]) -> Swap:
+    if not isinstance(holder, dict | type):
+        return Swap(holder, {name: getattr(holder, name) for name in names})
+    held = holder if isinstance(holder, dict) else vars(holder)
+    values = {name: held[name] for name in names if name in held}
+    return Swap(holder, values, frozenset(names).difference(values) if len(values) < len(names) else frozenset())

@@ -19,7 +19,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line
 from mcmcdebug.tape.frontends.generator import TapeGenerator
 from mcmcdebug.tape.frontends.jax_draws import KeyedDraws, TapeKey
-from mcmcdebug.tape.seeding import Seeding, is_seed
+from mcmcdebug.tape.seeding import is_seed, require_fresh
 from mcmcdebug.tape.tape import Untaped
 
 # Run eagerly, a Metropolis step takes milliseconds, but HMC takes a thousand times as long as when compiled and is
@@ -38,9 +38,9 @@ class TapeJax:
         How many calls have been run eagerly.
     """
 
-    def __init__(self, generator: TapeGenerator, seeding: Seeding) -> None:
+    def __init__(self, generator: TapeGenerator) -> None:
         self._jax: Any = sys.modules.get("jax")
-        self._generator, self._recorder, self._seeding = generator, generator.recorder, seeding
+        self._generator, self._recorder = generator, generator.recorder
         self._eager, self._seeds = False, set[int]()
         self._draws = KeyedDraws(generator, counts=True)
         self._stand_ins = dict(self._random_functions()) if self._jax else {}
@@ -124,7 +124,7 @@ class TapeJax:
         if not self._eager:
             return delegate(real, seed, **options)
         if np.ndim(seed) or delegate(int, seed) not in self._seeds:
-            self._seeding.require_fresh(delegate(np.asarray, seed)[()])
+            require_fresh(self._recorder, delegate(np.asarray, seed)[()])
             self._seeds.add(int(seed))
         return TapeKey((int(seed),))
 

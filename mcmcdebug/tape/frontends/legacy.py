@@ -11,7 +11,7 @@ from numpy.random import RandomState
 
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.tape.frontends.generator import TapeGenerator, is_covariance, unsteerable
-from mcmcdebug.tape.seeding import Seeding
+from mcmcdebug.tape.seeding import require_fresh
 from mcmcdebug.tape.tape import Untaped
 
 
@@ -22,13 +22,13 @@ class TapeRandomState(RandomState):
     generator refuses is declined.
     """
 
-    def __init__(self, generator: TapeGenerator, seeding: Seeding) -> None:
+    def __init__(self, generator: TapeGenerator) -> None:
         super().__init__(0)
-        self._generator, self._seeding = generator, seeding
+        self._generator = generator
         self._plain = RandomState(0)
 
     def seed(self, seed: Any = None) -> None:
-        self._seeding.require_fresh(seed)
+        require_fresh(self._generator.recorder, seed)
 
     def rand(self, *shape: int) -> Any:
         return self._generator.random(shape or None)
@@ -54,9 +54,6 @@ class TapeRandomState(RandomState):
         if np.ndim(cov) == 2 and len(cov) == len(cov[0]) and is_covariance(cov):
             return self._generator.multivariate_normal(mean, cov, *args, **kwargs)
         return delegate(super().multivariate_normal, mean, cov, *args, **kwargs)
-
-    def get_state(self, legacy: bool = True) -> Any:
-        return unsteerable("get_state")()
 
 
 def _forwarded(name: str) -> Callable[..., Any]:

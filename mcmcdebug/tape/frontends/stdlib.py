@@ -11,24 +11,21 @@ from mcmcdebug.tape.draw import Law
 from mcmcdebug.tape.frontends.generator import unsteerable
 from mcmcdebug.tape.noted import Noted
 from mcmcdebug.tape.recorder import Recorder
-from mcmcdebug.tape.seeding import Seeding, integer
+from mcmcdebug.tape.seeding import integer, require_fresh
 
 
 class TapeRandom(random.Random):
     """An ordinary generator takes each call first, to refuse what Python would refuse."""
 
-    def __new__(cls, *args: Any) -> "TapeRandom":
-        return super().__new__(cls)
-
-    def __init__(self, recorder: Recorder, seeding: Seeding) -> None:
-        self._recorder, self._seeding, self._plain = recorder, seeding, random.Random(0)
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._plain = recorder, random.Random(0)
 
     def _number(self, law: Law, *parameters: float) -> float:
         value = self._recorder.draw(law, (), *parameters)
         return value if isinstance(value, Noted) else float(value)
 
     def seed(self, a: Any = None, version: int = 2) -> None:
-        self._seeding.require_fresh(a)
+        require_fresh(self._recorder, a)
 
     def random(self) -> float:
         return self._number(continuous.UNIFORM, 0.0, 1.0)
@@ -77,8 +74,5 @@ class TapeRandom(random.Random):
             return super().choices(population, cum_weights=ends, k=k)
         return [population[int(index)] for index in self._recorder.draw(discrete.CATEGORY, (k,), odds)]
 
-    def getstate(self) -> Any:
-        return unsteerable("getstate")()
-
-    def setstate(self, state: Any) -> None:
-        unsteerable("setstate")()
+    getstate = unsteerable("getstate")
+    setstate = unsteerable("setstate")

@@ -15,7 +15,7 @@ from mcmcdebug.core.boundary import delegate
 from mcmcdebug.core.signatures import accepts
 from mcmcdebug.tape import discrete
 from mcmcdebug.tape.frontends.generator import TapeGenerator
-from mcmcdebug.tape.seeding import Seeding
+from mcmcdebug.tape.seeding import require_fresh
 from mcmcdebug.tape.tape import Untaped
 
 Shape = tuple[int, ...]
@@ -27,9 +27,9 @@ _SETTLED = ("generator", "dtype", "device", "layout", "requires_grad", "out", "p
 class TapeTorch:
     """Steers torch, if it has been imported."""
 
-    def __init__(self, generator: TapeGenerator, seeding: Seeding) -> None:
+    def __init__(self, generator: TapeGenerator) -> None:
         self._torch: Any = sys.modules.get("torch")
-        self._generator, self._recorder, self._seeding = generator, generator.recorder, seeding
+        self._generator, self._recorder = generator, generator.recorder
         self._states: dict[Any, Any] = {}
         self._draws = self._table() if self._torch else {}
         self._mode = _mode(self._torch, self._call) if self._torch else None
@@ -81,7 +81,7 @@ class TapeTorch:
         seed = generator.initial_seed()
         if not state.equal(self._torch.Generator().manual_seed(seed).get_state()):
             raise Untaped("some of its draws from torch cannot be steered")
-        self._seeding.require_fresh(seed)
+        require_fresh(self._recorder, seed)
         self._states[generator] = state
 
     def _plain(self, value: Any) -> Any:
