@@ -67,9 +67,7 @@ class Scope:
         function = self.text.scope(self.node)
         everywhere = {ast.unparse(node) for node in ast.walk(self.text.tree) if _is_read(node)}
         in_function = {ast.unparse(node) for node in ast.walk(function) if _is_read(node)}
-        own = syntax.binds(ast.Module(_body(function), [])) | {
-            a.arg for a in ast.walk(function) if isinstance(a, ast.arg)
-        }
+        own = syntax.local_names(function)
         found: dict[str, Term] = {}
         for text, extra in self._written(function):
             if text not in found and (value := self._value(text)) is not None:
@@ -104,10 +102,6 @@ class Scope:
 
 def _is_read(node: ast.AST) -> bool:
     return isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
-
-
-def _body(function: ast.FunctionDef | ast.Lambda | ast.Module) -> list[ast.stmt]:
-    return [] if isinstance(function, ast.Lambda) else function.body
 
 
 def _attributes(value: Any, depth: int) -> Iterator[str]:

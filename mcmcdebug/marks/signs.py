@@ -144,13 +144,11 @@ def retrying(ran: Sequence[Expression]) -> Marks:
     calls = ((text, node) for text, node in ran if isinstance(node, ast.Call))
     own = ((text, node) for text, node in calls if syntax.last_name(node) == getattr(text.scope(node), "name", None))
     again = (
-        (text, node) for text, node in own if syntax.reads(node) - {syntax.root(node)} <= _parameters(text.scope(node))
+        (text, node)
+        for text, node in own
+        if syntax.reads(node) - {syntax.root(node)} <= syntax.parameters(text.scope(node))
     )
     return {Line(text.file, node.lineno): "tries again, where a refused move must stay put" for text, node in again}
-
-
-def _parameters(function: ast.AST) -> set[str]:
-    return {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
 
 
 def listing(updates: Sequence[Update], reason: str) -> Marks:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.marks import Line
-from mcmcdebug.source.syntax import calls, changes, in_scope, last_name, reads
+from mcmcdebug.source.syntax import LOOPS, body, calls, changes, in_scope, last_name, reads
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import numeric
 
@@ -67,19 +67,12 @@ def _factors(node: ast.AST) -> set[str]:
 def _run_before(text: Text, statement: ast.stmt) -> list[ast.stmt]:
     """Return the assignments that may have run before a statement, in order. In a loop, the later ones have too."""
     scope = text.scope(statement)
-    nodes = (
-        (node for top in getattr(scope, "body", ()) for node in in_scope(top))
-        if not isinstance(scope, ast.Lambda)
-        else ()
-    )
+    nodes = (node for top in body(scope) for node in in_scope(top))
     assignments: list[ast.stmt] = [
         node for node in nodes if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign)
     ]
-    loops = [
-        node
-        for node in takewhile(lambda node: node is not scope, text.around(statement))
-        if isinstance(node, ast.For | ast.While)
-    ]
+    around = takewhile(lambda node: node is not scope, text.around(statement))
+    loops = [node for node in around if isinstance(node, LOOPS)]
     looped = [node for node in assignments if loops and loops[-1] in text.around(node)]
     set_up = [node for node in assignments if node.lineno < statement.lineno and node not in looped]
     return set_up + sorted(looped, key=lambda node: (node.lineno < statement.lineno, node.lineno))

@@ -96,10 +96,19 @@ def stores(node: ast.AST) -> list[ast.expr]:
     return [part for part in in_scope(node) if isinstance(part, kinds) and isinstance(part.ctx, ast.Store)]
 
 
+def body(scope: ast.AST) -> list[ast.stmt]:
+    """Return the statements of a function or a module. A lambda has none."""
+    return [] if isinstance(scope, ast.Lambda) else scope.body  # type: ignore[attr-defined]
+
+
+def parameters(node: ast.AST) -> set[str]:
+    """Return the names of the arguments of every function inside."""
+    return {part.arg for part in ast.walk(node) if isinstance(part, ast.arg)}
+
+
 def local_names(scope: ast.AST) -> set[str]:
     """Return the names that the body of a function or a module binds, and those of all arguments inside it."""
-    arguments = {node.arg for node in ast.walk(scope) if isinstance(node, ast.arg)}
-    return arguments.union(*map(binds, scope.body))  # type: ignore[attr-defined]
+    return parameters(scope).union(*map(binds, body(scope)))
 
 
 def looks_random(node: ast.AST) -> bool:
@@ -147,7 +156,7 @@ def display_names(tree: ast.Module) -> set[str]:
     assigned = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     others = {node.id for node in assigned if node not in figures}
     others |= {node.name for node in nodes if isinstance(node, (*FUNCTIONS, ast.ClassDef))}
-    return names - others - {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return names - others - parameters(tree)
 
 
 def only_displays(node: ast.stmt, display: set[str]) -> bool:
