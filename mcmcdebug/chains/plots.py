@@ -1,6 +1,6 @@
 """Turn arrays into the few, finite, plain numbers that a plot holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,25 +54,6 @@ def paths(
     if truth is not None and np.isfinite(truth):
         layers.append(series("truth", "level", 0, truth))
     return Plot(f"Trace of {name}", caption, "iteration", name, tuple(layers))
-
-
-def extreme_paths(
-    name: str,
-    chains: Sequence[Floats],
-    labels: Sequence[str],
-    caption: str,
-    *,
-    first: int | None = None,
-    points: int = MOST_POINTS,
-) -> Plot:
-    """Plot saved chains. Of many, show the chain `first`, and others from the lowest to the highest."""
-    by_level = np.argsort([np.median(y.astype(float)) for y in chains])
-    numbers = by_level[spaced(len(chains), MOST_LINES)].tolist()
-    if first is not None and first not in numbers:
-        numbers[MOST_LINES // 2] = first
-    if len(numbers) < len(chains):
-        caption += f" Of the {len(chains):,} chains, {len(numbers)} are drawn, from the lowest to the highest."
-    return paths(name, {labels[number]: chains[number] for number in sorted(numbers)}, caption, points=points)
 
 
 def _ends(values: Floats) -> tuple[float, float]:

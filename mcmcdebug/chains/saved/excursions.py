@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from mcmcdebug.chains import plots
 from mcmcdebug.chains.prior import robust_sd
-from mcmcdebug.chains.readers.reading import Chain, Reading
-from mcmcdebug.chains.saved.survey import LOG_DENSITY, flat
+from mcmcdebug.chains.readers.reading import Reading
+from mcmcdebug.chains.saved.survey import LOG_DENSITY, Trace, flat, trace, with_density
 from mcmcdebug.core.results import Finding, warning
-from mcmcdebug.core.values import Floats, coordinate, quoted
+from mcmcdebug.core.values import Floats, quoted
 
 # An excursion holds this many draws in a row. A heavy tail that is well explored gives spikes of fewer.
 HELD = 10
@@ -38,51 +38,38 @@ class Excursion(NamedTuple):
     stop: int
 
 
-class Seen(NamedTuple):
-    """The furthest excursion of one coordinate, and that coordinate's draws in each chain."""
-
-    excursion: Excursion
-    variable: str
-    label: str
-    chains: list[Floats]
-
-
 def findings(reading: Reading, ignored: Collection[str]) -> Iterator[Finding]:
     """Yield one warning for all the variables that make an excursion, except those in `ignored`."""
-    names = [name for name in _arrays(reading.chains[0]) if name not in ignored]
-    found = sorted(filter(None, (_worst(reading, name) for name in names)), key=lambda seen: -seen.excursion.distance)
+    names = [name for name in with_density(reading.chains[0]) if name not in ignored]
+    found = sorted(filter(None, (_worst(reading, name) for name in names)), key=lambda pair: -pair[1].distance)
     if not found:
         return
-    first = found[0]
+    shown, furthest = found[0]
     yield warning(
         kind="search",
         code="excursion",
         culprit="sampler",
-        message=f"a chain makes an excursion, far from all other draws, in {quoted(seen.label for seen in found)}",
+        message=f"a chain makes an excursion, far from all other draws, in {quoted(seen.label for seen, _ in found)}",
         help="if the posterior has a mode or a long tail there, the run is too short to weigh it: run far longer, or "
         "add a move that reaches it. If not, look at what the sampler did at the first of those draws",
-        variables=tuple(seen.variable for seen in found if seen.variable != LOG_DENSITY),
-        evidence=tuple(_fact(reading, seen) for seen in found[:4]),
-        plots=(plots.extreme_paths(first.label, first.chains, reading.names, _CAPTION, first=first.excursion.chain),),
+        variables=tuple(seen.variable for seen, _ in found if seen.variable != LOG_DENSITY),
+        evidence=tuple(_fact(seen, excursion) for seen, excursion in found[:4]),
+        plots=(shown.plot(_CAPTION, furthest.chain),),
     )
 
 
-def _arrays(chain: Chain) -> dict[str, NDArray[Any]]:
-    return chain.values if chain.log_density is None else chain.values | {LOG_DENSITY: chain.log_density}
-
-
-def _worst(reading: Reading, name: str) -> Seen | None:
-    arrays = [_arrays(chain)[name] for chain in reading.chains]
-    tables = [flat(array, 1) for array in arrays]
+def _worst(reading: Reading, name: str) -> tuple[Trace, Excursion] | None:
+    """Return the coordinate of a variable that makes the furthest excursion, and that excursion."""
+    tables = [flat(with_density(chain)[name], 1) for chain in reading.chains]
     sample = np.concatenate([table[plots.spaced(len(table), SAMPLED // len(tables) + 1)] for table in tables])
     with np.errstate(all="ignore"):
         centre, sd = np.median(sample.astype(float), axis=0), robust_sd(sample.astype(float))
         held = np.max([_furthest_held(table, centre) for table in tables], axis=0) / sd
     suspects = np.flatnonzero(np.isfinite(held) & (held > FAR))
     for column in suspects[np.argsort(-held[suspects])]:
-        chains = [table[:, column].astype(float) for table in tables]
-        if excursion := _furthest([np.abs(y - centre[column]) / sd[column] for y in chains]):
-            return Seen(excursion, name, coordinate(name, arrays[0].shape[1:], int(column)), chains)
+        seen = trace(reading, name, int(column))
+        if excursion := _furthest([np.abs(y - centre[column]) / sd[column] for y in seen.chains]):
+            return seen, excursion
     return None
 
 
@@ -109,11 +96,11 @@ def _furthest(distances: list[Floats]) -> Excursion | None:
     return max(far) if 0 < len(far) <= MOST_EXCURSIONS and min(far).distance > ALONE * rest else None
 
 
-def _fact(reading: Reading, seen: Seen) -> str:
-    distance, chain, start, stop = seen.excursion
+def _fact(seen: Trace, excursion: Excursion) -> str:
+    distance, chain, start, stop = excursion
     everything, inside = np.concatenate(seen.chains), seen.chains[chain][start:stop]
     without = (everything.sum() - inside.sum()) / (everything.size - inside.size)
     return (
-        f"in {reading.names[chain]}, {seen.label} is away for {stop - start:,} draws from draw {start:,}, and gets "
+        f"in {seen.names[chain]}, {seen.label} is away for {stop - start:,} draws from draw {start:,}, and gets "
         f"{distance:,.0f} sd out; its mean is {everything.mean():.4g} with them, and {without:.4g} without"
     )

@@ -13,7 +13,7 @@ from mcmcdebug.chains.prior import WATCHED
 from mcmcdebug.chains.readers.columns import array_name
 from mcmcdebug.chains.readers.reading import Reading
 from mcmcdebug.chains.saved import survey
-from mcmcdebug.chains.saved.survey import BAD, Arrays, Limits, Suspect
+from mcmcdebug.chains.saved.survey import BAD, Arrays, Limits, Suspect, Trace
 from mcmcdebug.core import convergence
 from mcmcdebug.core.errors import Skip
 from mcmcdebug.core.results import Entry, Finding, Plot, Record, Severity, note
@@ -188,7 +188,8 @@ def _plot(reading: Reading, quantity: Quantity, points: int = plots.MOST_POINTS)
     # Chains that are shorter than the quantity's were left out of it.
     length = quantity.chains.shape[1]
     names = [name for name, chain in zip(reading.names, reading.chains, strict=True) if chain.length >= length]
-    return plots.extreme_paths(quantity.label, list(quantity.chains), names, _CAPTION, points=points)
+    trace = Trace(quantity.variable, quantity.label, list(quantity.chains.astype(float)), names)
+    return trace.plot(_CAPTION, points=points)
 
 
 class View(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.chains import levels, plots
+from mcmcdebug.chains import levels
 from mcmcdebug.chains.readers.columns import array_name
 from mcmcdebug.chains.readers.reading import Chain, Reading
-from mcmcdebug.chains.saved.survey import flat
+from mcmcdebug.chains.saved.survey import Trace, flat, trace
 from mcmcdebug.core.convergence import FEWEST_DRAWS
-from mcmcdebug.core.results import Finding, Plot, Severity, warning
-from mcmcdebug.core.values import coordinate, quoted
+from mcmcdebug.core.results import Finding, Severity, warning
+from mcmcdebug.core.values import Floats, coordinate, quoted
 
 # A tuned Metropolis chain does not reject this many proposals running.
 FROZEN_DRAWS = 100
@@ -34,8 +34,7 @@ _CAPTION = "A flat stretch is a chain that does not move. Healthy chains overlap
 class Frozen(NamedTuple):
     """A coordinate that keeps one value for `length` draws of one chain."""
 
-    variable: str
-    column: int
+    trace: Trace
     chain: int
     length: int
 
@@ -103,21 +102,21 @@ def frozen(reading: Reading, whole: dict[int, int]) -> Iterator[Finding]:
             f"{reading.names[number]} stays at one state for {length:,} of its {reading.chains[number].length:,} draws"
             for number, length in whole.items()
         ]
-        shown = Frozen(next(iter(reading.chains[0].values)), 0, *next(iter(whole.items())))
-        yield levels.finding("frozen", evidence, [_plot(reading, shown)], "sampler")
+        shown = trace(reading, next(iter(reading.chains[0].values)))
+        yield levels.finding("frozen", evidence, [shown.plot(_CAPTION, next(iter(whole)))], "sampler")
     if parts := _frozen_coordinates(reading, skipped=set(whole)):
         yield _frozen_part(reading, parts)
 
 
 def _frozen_part(reading: Reading, parts: list[Frozen]) -> Finding:
-    names = quoted(dict.fromkeys(_label(reading, part) for part in parts))
+    names = quoted(dict.fromkeys(part.trace.label for part in parts))
     evidence = [
-        f"{_label(reading, part)} keeps one value for {part.length:,} of the "
+        f"{part.trace.label} keeps one value for {part.length:,} of the "
         f"{reading.chains[part.chain].length:,} draws of {reading.names[part.chain]}"
         for part in parts
     ]
-    variables = dict.fromkeys(part.variable for part in parts)
-    finding = levels.finding("frozen", evidence, [_plot(reading, parts[0])], "sampler", variables)
+    variables = dict.fromkeys(part.trace.variable for part in parts)
+    finding = levels.finding("frozen", evidence, [parts[0].trace.plot(_CAPTION, parts[0].chain)], "sampler", variables)
     return replace(
         finding,
         message=f"a chain is frozen in {names}, while its other variables move",
@@ -131,8 +130,9 @@ def _frozen_coordinates(reading: Reading, skipped: set[int]) -> list[Frozen]:
         if number in skipped or chain.length < FROZEN_DRAWS:
             continue
         for name, column in _resting(chain):
-            if length := _frozen_for(reading, name, column, number):
-                found.append(Frozen(name, column, number, length))
+            suspect = trace(reading, name, column)
+            if length := _frozen_for(suspect.chains, number, _too_long(chain)):
+                found.append(Frozen(suspect, number, length))
             if len(found) == MOST_FROZEN:
                 return found
     return found
@@ -148,15 +148,14 @@ def _resting(chain: Chain) -> Iterator[tuple[str, int]]:
             yield from ((name, int(column)) for column in np.flatnonzero(suspect))
 
 
-def _frozen_for(reading: Reading, name: str, column: int, number: int) -> int:
+def _frozen_for(chains: list[Floats], number: int, too_long: int) -> int:
     """Return the length of a coordinate's longest rest in one chain, or 0 if that may be right."""
-    chains = _column(reading, name, column)
     own, others = chains[number], chains[:number] + chains[number + 1 :]
     if (own == own[0]).all() and others and all(_moves(y) > LIVELY_RATE * len(y) for y in others):
         return len(own)
     # A rest at a whole number may be a spike at zero, and a variable with few values may rest at any of them.
     longest = _longest_rest((own[1:] != own[:-1]) | ~_fractional(own[1:]))
-    if longest < _too_long(reading.chains[number]):
+    if longest < too_long:
         return 0
     distinct = len(np.unique(np.concatenate(chains)))
     return longest if distinct > max(min(sum(map(_moves, chains)) / 2, 1000), 1) else 0
@@ -205,16 +204,3 @@ def _too_long(chain: Chain) -> int:
 
 def _longest_rest(moved: NDArray[np.bool_]) -> int:
     return int(np.diff(np.flatnonzero(np.r_[True, moved, True])).max())
-
-
-def _column(reading: Reading, name: str, column: int) -> list[NDArray[Any]]:
-    return [flat(chain.values[name], 1)[:, column] for chain in reading.chains]
-
-
-def _label(reading: Reading, part: Frozen) -> str:
-    return coordinate(part.variable, reading.chains[0].values[part.variable].shape[1:], part.column)
-
-
-def _plot(reading: Reading, part: Frozen) -> Plot:
-    chains = _column(reading, part.variable, part.column)
-    return plots.extreme_paths(_label(reading, part), chains, reading.names, _CAPTION, first=part.chain)

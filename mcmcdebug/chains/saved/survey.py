@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.chains import diagnosis
+from mcmcdebug.chains import diagnosis, plots
 from mcmcdebug.chains.diagnosis import GOOD_ESS, Quantity, worst_first
 from mcmcdebug.chains.readers.columns import array_name
+from mcmcdebug.chains.readers.reading import Chain, Reading
 from mcmcdebug.core.draws import Draws
-from mcmcdebug.core.values import coordinate
+from mcmcdebug.core.results import Plot
+from mcmcdebug.core.values import Floats, coordinate
 
 LOG_DENSITY = "the log density"
 # Each quantity given to ArviZ costs a few sorts, so long runs get fewer: the most suspect.
@@ -46,7 +48,34 @@ class Suspect(NamedTuple):
     column: int
 
 
-def with_density(draws: Draws) -> Arrays:
+class Trace(NamedTuple):
+    """One coordinate of `variable` in each of some chains, with the `names` of those."""
+
+    variable: str
+    label: str
+    chains: list[Floats]
+    names: list[str]
+
+    def plot(self, caption: str, first: int | None = None, *, points: int = plots.MOST_POINTS) -> Plot:
+        """Draw it. Of many chains, show the chain `first`, and others from the lowest to the highest."""
+        by_level = np.argsort([np.median(y) for y in self.chains])
+        numbers = by_level[plots.spaced(len(self.chains), plots.MOST_LINES)].tolist()
+        if first is not None and first not in numbers:
+            numbers[plots.MOST_LINES // 2] = first
+        if len(numbers) < len(self.chains):
+            caption += f" Of the {len(self.chains):,} chains, {len(numbers)} are drawn, from the lowest to the highest."
+        shown = {self.names[number]: self.chains[number] for number in sorted(numbers)}
+        return plots.paths(self.label, shown, caption, points=points)
+
+
+def trace(reading: Reading, variable: str, column: int = 0) -> Trace:
+    """Return every draw of one coordinate, or of the log density."""
+    arrays = [with_density(chain)[variable] for chain in reading.chains]
+    chains = [flat(array, 1)[:, column].astype(float) for array in arrays]
+    return Trace(variable, coordinate(variable, arrays[0].shape[1:], column), chains, reading.names)
+
+
+def with_density(draws: Draws | Chain) -> Arrays:
     """Return the variables, and the log density if there is one."""
     return draws.values if draws.log_density is None else draws.values | {LOG_DENSITY: draws.log_density}
 

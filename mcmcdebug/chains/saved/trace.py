@@ -3,16 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from mcmcdebug.chains import levels, plots
+from mcmcdebug.chains import levels
 from mcmcdebug.chains.levels import Seen
 from mcmcdebug.chains.readers.reading import Reading
 from mcmcdebug.chains.saved import excursions, stillness, survey
 from mcmcdebug.chains.saved.mixing import Measured
-from mcmcdebug.chains.saved.survey import LOG_DENSITY
+from mcmcdebug.chains.saved.survey import LOG_DENSITY, Trace
 from mcmcdebug.core.results import Entry, Finding, Plot, Record
 from mcmcdebug.core.values import Floats, quoted
 
@@ -24,23 +23,10 @@ FEWEST_DRAWS = 2 * levels.PLATEAU
 _CAPTION = "Healthy chains overlap and oscillate about one level from the first draw to the last."
 
 
-class Trace(NamedTuple):
-    """One quantity in every chain, whole, with their `names`. `variable` is None for the log density."""
-
-    label: str
-    variable: str | None
-    chains: list[Floats]
-    names: list[str]
-
-    def plot(self, first: int | None = None) -> Plot:
-        """Draw it, with the chain `first` among those shown."""
-        return plots.extreme_paths(self.label, self.chains, self.names, _CAPTION, first=first)
-
-
 def records(reading: Reading, measured: Measured) -> Iterator[Record]:
     """Yield a warning for each shape that the traces have. Every draw of every chain is used."""
     traces = _traces(reading, measured)
-    overview = [trace.plot() for trace in traces[:1]]
+    overview = [trace.plot(_CAPTION) for trace in traces[:1]]
     frozen = stillness.frozen_chains(reading)
     findings = [
         *_not_finite(reading, overview),
@@ -75,22 +61,16 @@ def _traces(reading: Reading, measured: Measured) -> list[Trace]:
         return []
     densities = [chain.log_density for chain in reading.chains if chain.log_density is not None]
     if densities and 0 < _range(densities) < np.inf:
-        return [Trace(LOG_DENSITY, None, densities, reading.names)]
+        return [survey.trace(reading, LOG_DENSITY)]
     # A switch of labels would look like a jump.
     ignored = {LOG_DENSITY, *measured.switched}
     worst = [suspect for suspect in measured.ranked if suspect.variable not in ignored][: survey.FEWEST_MEASURED]
-    return [_trace(reading, suspect) for suspect in worst]
+    return [survey.trace(reading, suspect.variable, suspect.column) for suspect in worst]
 
 
 def _range(chains: list[Floats]) -> float:
     together = np.concatenate(chains)
     return float(np.ptp(together)) if np.isfinite(together).all() else np.inf
-
-
-def _trace(reading: Reading, suspect: survey.Suspect) -> Trace:
-    chains = [survey.flat(chain.values[suspect.variable], 1)[:, suspect.column] for chain in reading.chains]
-    label = survey.quantity(reading.fullest.values, suspect).label
-    return Trace(label, suspect.variable, [y.astype(float) for y in chains], reading.names)
 
 
 def _shapes(reading: Reading, traces: list[Trace], skipped: set[int]) -> Iterator[Finding]:
@@ -99,7 +79,7 @@ def _shapes(reading: Reading, traces: list[Trace], skipped: set[int]) -> Iterato
         usable = {n: y for n, y in enumerate(trace.chains) if len(y) >= FEWEST_DRAWS and np.isfinite(y).all()}
         for number in sorted(usable.keys() - skipped):
             y = usable[number]
-            seen = _of_parameter(y) if trace.variable else _of_density(y, usable, reading)
+            seen = _of_density(y, usable, reading) if trace.variable == LOG_DENSITY else _of_parameter(y)
             if seen:
                 found[seen[0]].append((trace, number, f"in {reading.names[number]}, {trace.label} {seen[1]}"))
     if "drifting" in found:  # until the chains have settled, there is no telling where their warm-up ends
@@ -109,8 +89,8 @@ def _shapes(reading: Reading, traces: list[Trace], skipped: set[int]) -> Iterato
 
 def _finding(shape: levels.Shape, cases: list[tuple[Trace, int, str]]) -> Finding:
     trace, number, _ = cases[0]
-    variables = list(filter(None, dict.fromkeys(case[0].variable for case in cases)))
-    finding = levels.finding(shape, [case[2] for case in cases], [trace.plot(number)], "sampler", variables)
+    variables = [name for name in dict.fromkeys(case[0].variable for case in cases) if name != LOG_DENSITY]
+    finding = levels.finding(shape, [case[2] for case in cases], [trace.plot(_CAPTION, number)], "sampler", variables)
     return replace(finding, message=f"{finding.message} ({quoted(variables)})") if variables else finding
 
 
