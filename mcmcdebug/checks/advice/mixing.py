@@ -13,7 +13,7 @@ from mcmcdebug.chains.running.chainsets import ChainSet
 from mcmcdebug.chains.running.runs import Run
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record, warning
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, note, warning
 from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.execution.context import Context
 
@@ -152,8 +152,9 @@ def _slow(context: Context, chain_set: ChainSet, bad: list[int], doubtful: int, 
         facts.append("with no density, labels could not be aligned: if these are labels, they may only be switching")
     if data_sets > 1:
         facts.append(f"shorter chains also looked slow on {doubtful} of {data_sets} simulated data sets")
-    words = Words(code, message, diagnosis.advice(quantities, found), facts, found)
-    return _finding(context.user.whole, words, chain_set, bad)
+    remedy = diagnosis.advice(quantities, found)
+    finding = warning(code=code, culprit=context.user.whole, message=message, help=remedy, evidence=tuple(facts))
+    return _with_figures(finding, chain_set, bad, found)
 
 
 def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
@@ -163,8 +164,9 @@ def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
     if slow and (known := _causes(context, chain_set, list(slow.values()))):
         first = next(column for column in slow if known[0].covers(slow[column]))
         message = f"`{slow[first].name}` could mix faster: {known[0].brief}"
-        words = Words("sluggish", message, known[0].help, [_fact(chain_set, first), known[0].fact], known)
-        yield replace(_finding(context.user.whole, words, chain_set, [first]), severity="note")
+        facts = _fact(chain_set, first), known[0].fact
+        finding = note(code="sluggish", culprit=context.user.whole, message=message, help=known[0].help, evidence=facts)
+        yield _with_figures(finding, chain_set, [first], known)
 
 
 def _causes(context: Context, chain_set: ChainSet, slow: list[Quantity]) -> list[Cause]:
@@ -215,10 +217,11 @@ def _local_maximum(context: Context, chain_sets: Sequence[ChainSet], stuck: list
         sentences, worked = remedies.try_remedies(context, chain_set, chain)
         facts += sentences
         remedy = f"what worked every time: {'; '.join(worked)}" if worked else f"no remedy worked every time: {remedy}"
-    words = Words("local_maximum", "chains get stuck in a local maximum", remedy, facts, each="start better, or anneal")
+    message, culprit = "chains get stuck in a local maximum", context.user.whole
+    finding = warning(code="local_maximum", culprit=culprit, message=message, help=remedy, evidence=tuple(facts))
     # Labels that follow a stuck mean disagree more sharply than it does, and must not crowd it out.
     columns = _bad_leaders(chain_set) or diagnosis.suspects(chain_set.table, MEASURED)
-    return _finding(context.user.whole, words, chain_set, columns)
+    return _with_figures(finding, chain_set, columns, each="start better, or anneal")
 
 
 def _gap(chain_set: ChainSet, chain: Run) -> float:
@@ -229,29 +232,18 @@ def _gap(chain_set: ChainSet, chain: Run) -> float:
     return max(reached) - float(np.median(chain.settled))
 
 
-class Words(NamedTuple):
-    """What a finding says. `each` is the remedy for every row of its table, if they do not each have their own."""
-
-    code: str
-    message: str
-    help: str
-    facts: list[str]
-    causes: Sequence[Cause] = ()
-    each: str | None = None
-
-
-def _finding(culprit: str, words: Words, chain_set: ChainSet, columns: list[int]) -> Finding:
+def _with_figures(
+    finding: Finding, chain_set: ChainSet, columns: list[int], found: Sequence[Cause] = (), each: str | None = None
+) -> Finding:
+    """Add a row and a trace for each column. `each` is the remedy for every row, if they do not each have their own."""
     by_quantity = {_quantity(chain_set, column): column for column in columns}
     rows = diagnosis.worst_first(list(by_quantity))
-    return warning(
+    return replace(
+        finding,
         kind="search",
-        code=words.code,
-        culprit=culprit,
-        message=words.message,
-        help=words.help,
         variables=_variables(chain_set, columns),
-        evidence=(*words.facts, diagnosis.HOW_TO_READ),
-        tables=(diagnosis.table(f"On {chain_set.name}, worst first", rows, words.causes, words.each),) if rows else (),
+        evidence=(*finding.evidence, diagnosis.HOW_TO_READ),
+        tables=(diagnosis.table(f"On {chain_set.name}, worst first", rows, found, each),) if rows else (),
         plots=tuple(_paths(chain_set, by_quantity[quantity]) for quantity in rows),
     )
 
