@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from mcmcdebug.chains.prior import robust_sd
 from mcmcdebug.core.results import Finding, Kind, Plot, warning
 from mcmcdebug.core.values import Floats
 
@@ -88,8 +89,7 @@ def margin(dimension: float) -> float:
 def noise(y: Floats) -> float:
     """Return the standard deviation of a trace about its trend, unswayed by a few wild values."""
     residuals = y - _change(y) * 1.5 * np.linspace(0, 1, len(y))
-    low, high = np.quantile(residuals, [0.16, 0.84])
-    return float(high - low) / 2
+    return float(robust_sd(residuals))
 
 
 def drift(y: Floats, slack: float = PLAY) -> float:

@@ -62,10 +62,10 @@ def passes(
     """Return the number of fresh states at which a group passes the audit, or 0 if it fails at any state."""
     auditor, used = Auditor(context, require_structure(context), group), {id(case.params) for case in failed}
 
-    def trials(prior: PriorSample, cases: Sequence[Case], first: int, fewest: int) -> int | None:
+    def trials(prior: PriorSample, cases: Sequence[Case], first: int) -> int | None:
         count, limit = 0, experiments.work + WORK
         for turn, case in enumerate(cases, first):
-            if count >= fewest and not experiments.within(limit):
+            if count >= FEWEST and not experiments.within(limit):
                 break
             outcome, _ = experiments.tried(partial(auditor.attempt, prior, turn, case)) or (Unauditable(), 0)
             if isinstance(outcome, Unauditable) or (isinstance(outcome, Trial) and not _is_pass(outcome)):
@@ -76,13 +76,13 @@ def passes(
         return count
 
     # A trial measures one move, and only some of those from a state may be wrong.
-    if trials(priors[0], [*failed[:FEWEST]] * RETRIES, 2 * STATES, FEWEST) is None:
+    if trials(priors[0], [*failed[:FEWEST]] * RETRIES, 2 * STATES) is None:
         return 0
     total = 0
     for prior in priors:
         # After a few ordinary states come the extremes, where rare branches lie.
         fresh = [case for case in context.once(states.in_order, prior) if id(case.params) not in used]
-        if (count := trials(prior, fresh[:STATES], 0, FEWEST) or 0) < FEWEST:
+        if (count := trials(prior, fresh[:STATES], 0) or 0) < FEWEST:
             return 0
         total += count
     return total

@@ -8,7 +8,6 @@ import re
 from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +19,6 @@ _INDEX_NAME = re.compile(r".*index\.\w+|.*\.ind", re.IGNORECASE)
 # JAGS writes STEMchain1.txt and STEMindex.txt; WinBUGS, coda1.txt and codaIndex.txt.
 _CHAIN_NUMBER = re.compile(r"(chain)?\d+$", re.IGNORECASE)
 _INDEX_LINE = re.compile(r'"?(.*?[^\s,;"])"?[\s,;]+"?(\d+)"?[\s,;]+"?(\d+)"?[\s,;]*')
-
-
-class Span(NamedTuple):
-    """One variable's rows, counting from 1."""
-
-    name: str
-    first: int
-    last: int
 
 
 def is_index(file: Path) -> bool:
@@ -80,28 +71,28 @@ def _counts_again(iterations: np.ndarray) -> bool:
     return bool(usual > 0 and np.mean(steps == usual) > 0.8)
 
 
-def _spans(index: Path) -> list[Span]:
-    spans: dict[str, Span] = {}
+def _rows(index: Path) -> dict[str, slice]:
+    """Return the rows that an index gives to each variable."""
+    rows: dict[str, slice] = {}
     due = 1
     for number, text in content_lines(index):
         match = _INDEX_LINE.fullmatch(text.strip())
         if not match or int(match[3]) < int(match[2]):
             raise UsageError(f"{index}, line {number}: expected a name, its first row and its last, as in `mu 1 1000`")
-        span = Span(match[1], int(match[2]), int(match[3]))
-        if span.name in spans:
-            raise UsageError(f"{index}, line {number}: `{span.name}` is listed twice")
-        if span.first != due:
-            raise UsageError(f"{index}, line {number}: `{span.name}` begins at row {span.first}, but {due} is next")
-        spans[span.name], due = span, span.last + 1
-    return list(spans.values())
+        name, first, last = match[1], int(match[2]), int(match[3])
+        if name in rows:
+            raise UsageError(f"{index}, line {number}: `{name}` is listed twice")
+        if first != due:
+            raise UsageError(f"{index}, line {number}: `{name}` begins at row {first}, but {due} is next")
+        rows[name], due = slice(first - 1, last), last + 1
+    return rows
 
 
 def _variables(file: Path, index: Path, iterations: np.ndarray, values: np.ndarray, notes: Notes) -> Columns:
-    spans = _spans(index)
-    listed = spans[-1].last if spans else 0
+    rows = _rows(index)
+    listed = max((own.stop for own in rows.values()), default=0)
     if listed != len(values):
         raise UsageError(f"{index} lists {listed:,} rows, but {file} has {len(values):,}; are they from the same run?")
-    rows = {span.name: slice(span.first - 1, span.last) for span in spans}
     for name, own in rows.items():
         if (np.diff(iterations[own]) <= 0).any():
             raise UsageError(f"{file}: the iterations do not rise through the rows that {index} gives to `{name}`")

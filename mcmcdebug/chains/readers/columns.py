@@ -120,7 +120,7 @@ def split_chains(file: Path, columns: Columns, wishes: Wishes, notes: Notes) -> 
     notes.roles.pop(ROW_NAMES, None)
     if not columns:
         raise UsageError(f"{file} has no columns of draws")
-    return [_taken(columns, rows) for rows in chains]
+    return [{name: column[rows] for name, column in columns.items()} for rows in chains]
 
 
 def set_apart(block: Block, wishes: Wishes, notes: Notes, deepest: int | None = None) -> Block:
@@ -189,10 +189,6 @@ def _in_order(file: Path, name: str, iterations: NDArray[Any], rows: Rows) -> Ro
             "and each chain its own file or its own value in a column named `chain`"
         )
     return rows
-
-
-def _taken(columns: Columns, rows: Rows) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
 
 
 def _log_density_column(draws: Draws, wishes: Wishes) -> str | None:

@@ -262,12 +262,8 @@ def _divergence(chain_sets: Sequence[ChainSet], name: str) -> Iterator[str]:
     yield f"the KL divergence from the truth to the posterior mean is {np.mean(found):.2g} nats"
 
 
-def _contractions(results: Mapping[str, Recovered | None]) -> dict[str, float]:
-    return {name: r.contraction for name, r in results.items() if r and r.contraction is not None}
-
-
 def _too_little_data(results: Mapping[str, Recovered | None], known: PriorSummary) -> Iterator[Finding]:
-    contraction = _contractions(results)
+    contraction = {name: r.contraction for name, r in results.items() if r and r.contraction is not None}
     if vague := [name for name, share in contraction.items() if share < LITTLE_CONTRACTION]:
         nothing = contraction.keys() == known.spread.keys() and max(contraction.values()) < NO_CONTRACTION
         yield Finding(

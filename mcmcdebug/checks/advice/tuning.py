@@ -14,7 +14,7 @@ from mcmcdebug.chains.running.acceptance import WIDE_RATE, Acceptance
 from mcmcdebug.chains.running.moves import Motion, ShortRun
 from mcmcdebug.checks.check import Check, Explanation
 from mcmcdebug.core.errors import Skip
-from mcmcdebug.core.results import Entry, Finding, Plot, Record, warning
+from mcmcdebug.core.results import Entry, Finding, Plot, Record, note, warning
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import Case, quoted
 from mcmcdebug.execution.context import Context
@@ -50,13 +50,13 @@ def _judge(context: Context, update: Update, seen: Acceptance) -> tuple[Entry, F
         return Entry(update.name, "warned" if finding else "skipped", f"moved nothing in {seen.calls:,} calls"), finding
     judged = [motion for motion in seen.motions if acceptance.is_continuous(context, motion)]
     text = "; ".join(_describe(motion, motion in judged) for motion in seen.motions)
-    note = None
+    remark = None
     for motion in judged:
         if motion.rate < WIDE_RATE and acceptance.forgets(context, update, motion):
-            note = _seldom_draws(update, motion)
+            remark = _seldom_draws(update, motion)
         elif finding := (_too_wide if motion.rate < WIDE_RATE else _too_timid)(context, update, motion):
             return Entry(update.name, "warned", text), finding
-    return Entry(update.name, "passed" if judged else "skipped", text), note
+    return Entry(update.name, "passed" if judged else "skipped", text), remark
 
 
 def _describe(motion: Motion, judged: bool) -> str:
@@ -70,8 +70,7 @@ def _describe(motion: Motion, judged: bool) -> str:
 
 def _seldom_draws(update: Update, motion: Motion) -> Finding:
     """An exact draw that is made only now and then looks just like an independent proposal that is seldom accepted."""
-    return Finding(
-        severity="note",
+    return note(
         kind="search",
         code="seldom_moves",
         culprit=update.name,
