@@ -69,8 +69,9 @@ def _compare(parts: list[Part], alpha: float) -> Iterator[Record]:
     for difference in found:
         premises.require_effective_draws(difference)
     least, each = premises.least_effective_draws(parts, found), alpha / len(found)
-    wrong = _beyond_chance(found, each, least)
-    yield from _entries(found, wrong, each, least)
+    found = [difference.sized(least) for difference in found]
+    wrong = _beyond_chance(found, each)
+    yield from _entries(found, wrong, each)
     if wrong:
         yield _mismatch(wrong, least)
     else:
@@ -92,10 +93,10 @@ def _not_finite(parts: list[Part]) -> Finding | None:
     )
 
 
-def _beyond_chance(found: list[Difference], alpha: float, least: float) -> list[Difference]:
+def _beyond_chance(found: list[Difference], alpha: float) -> list[Difference]:
     """Return the differences that are too large, the worst first."""
-    wrong = [difference for difference in found if difference.gap > difference.tolerance(alpha, least)]
-    wrong.sort(key=lambda difference: -difference.gap / (difference.tolerance(alpha, least) or 1.0))
+    wrong = [difference for difference in found if difference.gap > difference.tolerance(alpha)]
+    wrong.sort(key=lambda difference: -difference.gap / (difference.tolerance(alpha) or 1.0))
     for difference in wrong:
         premises.require_coverage(difference)
     # A wrong marginal also shifts the statistics of every pair that it is in, whose other half may be right.
@@ -106,14 +107,14 @@ def _variables(some: list[Difference]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for difference in some for name in difference.variables))
 
 
-def _entries(found: list[Difference], wrong: list[Difference], alpha: float, least: float) -> Iterator[Entry]:
+def _entries(found: list[Difference], wrong: list[Difference], alpha: float) -> Iterator[Entry]:
     blamed = _variables(wrong)
     for name in _variables(found):
         if name in blamed:
             yield Entry(name, "failed", "differs from the reference")
         else:
             own = [difference for difference in found if name in difference.variables]
-            yield Entry(name, "passed", f"agrees with the reference; {would_have_shown(own, alpha, least)}")
+            yield Entry(name, "passed", f"agrees with the reference; {would_have_shown(own, alpha)}")
 
 
 def _mismatch(wrong: list[Difference], least: float) -> Finding:

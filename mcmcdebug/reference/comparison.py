@@ -61,7 +61,7 @@ class Difference:
     variance, reach
         Of the statistic: the larger of the two sides' variances, and how far a value can lie from the mean.
     ess, reference_ess
-        NaN where the statistic never varied; infinite where there is no sampling error.
+        NaN where the statistic never varied, until it is `sized`; infinite where there is no sampling error.
     """
 
     part: Part
@@ -86,27 +86,28 @@ class Difference:
     def variables(self) -> tuple[str, ...]:
         return tuple(self.part.variables[column] for column in self.columns)
 
-    def tolerance(self, alpha: float, least_ess: float) -> float:
-        """Return a gap that chance exceeds with probability `alpha`. A constant is given `least_ess`.
+    def tolerance(self, alpha: float) -> float:
+        """Return a gap that chance exceeds with probability `alpha`.
 
         This is Student's bound, plus the term of Bernstein's inequality that covers rare values, whose counts are far
         from normal.
         """
-        n, m = self._sizes(least_ess)
-        rare = self.reach * math.log(2 / alpha) / 3 * (1 / n + 1 / m)
-        return self.quantile(alpha, least_ess) * self.error(least_ess) + rare
+        rare = self.reach * math.log(2 / alpha) / 3 * (1 / self.ess + 1 / self.reference_ess)
+        return self.quantile(alpha) * self.error() + rare
 
-    def error(self, least_ess: float) -> float:
+    def error(self) -> float:
         """Return the standard error of the gap."""
-        n, m = self._sizes(least_ess)
+        n, m = self.ess, self.reference_ess
         return math.sqrt(max(self.variance / n, self.ours.error**2) + max(self.variance / m, self.theirs.error**2))
 
-    def quantile(self, alpha: float, least_ess: float) -> float:
+    def quantile(self, alpha: float) -> float:
         """Return Student's two-sided bound, in standard errors."""
-        return -float(stdtrit(min(self._sizes(least_ess)) / _DRAWS_PER_DEGREE, alpha / 2))
+        return -float(stdtrit(min(self.ess, self.reference_ess) / _DRAWS_PER_DEGREE, alpha / 2))
 
-    def _sizes(self, least_ess: float) -> list[float]:
-        return [least_ess if math.isnan(size) else size for size in (self.ess, self.reference_ess)]
+    def sized(self, least: float) -> "Difference":
+        """Give a side on which the statistic never varied the `least` effective sample size of those that did."""
+        ours, theirs = (least if math.isnan(size) else size for size in (self.ess, self.reference_ess))
+        return replace(self, ess=ours, reference_ess=theirs)
 
 
 class _Statistics(NamedTuple):
@@ -122,14 +123,16 @@ def differences(part: Part) -> Iterator[Difference]:
         yield from _means(part, answer)
         return
     points = answer.points.reshape(-1, width)
+    points_worth = math.inf if isinstance(answer, Quadrature) else answer.ess
     for columns, features, of in _statistics(points, answer.weights, part.joint_only):
         ours = of(part.draws.reshape(-1, width)).reshape(chains, draws, -1)
         theirs = of(points)
         mean = answer.expectation(lambda x: of(x.reshape(-1, width)))  # noqa: B023 (called at once)
         variance = np.maximum(ours.var(axis=(0, 1)), answer.weights @ (theirs - mean.value) ** 2)
         for k, feature in enumerate(features):
-            other, worth = Estimate(mean.value[k], mean.error[k]), _worth(answer)
-            if part.chains is not None:
+            if part.chains is None:
+                other, worth = Estimate(mean.value[k], mean.error[k]), points_worth
+            else:
                 series = theirs[:, k].reshape(part.chains, -1)
                 other, worth = _batched(series), _ess(series)
             yield Difference(
@@ -218,15 +221,11 @@ def _ess(values: Floats) -> float:
     return min(ess(values), values.size)
 
 
-def _worth(answer: Answer) -> float:
-    return math.inf if isinstance(answer, Quadrature) else answer.ess
-
-
-def would_have_shown(found: list[Difference], alpha: float, least_ess: float) -> str:
+def would_have_shown(found: list[Difference], alpha: float) -> str:
     """Say what a pass means. Each figure holds for the worst coordinate, in either direction, at 90% power."""
     seen = []
     for kind, phrase in _PHRASES.items():
-        sizes = [_visible_error(d, alpha, least_ess) for d in found if d.feature.partition(" ")[0] == kind]
+        sizes = [_visible_error(d, alpha) for d in found if d.feature.partition(" ")[0] == kind]
         if sizes and math.isfinite(max(sizes)):
             seen.append(phrase.format(max(sizes)))
     if not seen:
@@ -234,8 +233,8 @@ def would_have_shown(found: list[Difference], alpha: float, least_ess: float) ->
     return f"{', or '.join(seen)}{',' if len(seen) > 1 else ''} would have shown 9 times in 10"
 
 
-def _visible_error(difference: Difference, alpha: float, least_ess: float) -> float:
-    gap = _visible_gap(difference, alpha, least_ess)
+def _visible_error(difference: Difference, alpha: float) -> float:
+    gap = _visible_gap(difference, alpha)
     if difference.feature == "position":
         return _least_change(difference, gap, lambda x, size: x + size * _unit(x))
     if difference.feature == "spread":
@@ -245,16 +244,16 @@ def _visible_error(difference: Difference, alpha: float, least_ess: float) -> fl
         return gap
     # A rare value that is drawn too often also has a larger variance than it should.
     for _ in range(3):
-        gap = _visible_gap(replace(difference, variance=min(difference.variance + gap, 0.25)), alpha, least_ess)
+        gap = _visible_gap(replace(difference, variance=min(difference.variance + gap, 0.25)), alpha)
     return gap
 
 
-def _visible_gap(difference: Difference, alpha: float, least_ess: float) -> float:
+def _visible_gap(difference: Difference, alpha: float) -> float:
     """Return the true gap in the statistic's mean at which the measured one would nearly always pass the tolerance."""
-    widening = difference.quantile(alpha, least_ess) * np.maximum(_BAR_SCATTER - 1, 0)
+    widening = difference.quantile(alpha) * np.maximum(_BAR_SCATTER - 1, 0)
     power = ndtr(_EXCESS[:, None] - widening).mean(axis=1)
     excess = _EXCESS[np.argmax(power >= _POWER)]
-    return float(difference.tolerance(alpha, least_ess) + excess * difference.error(least_ess))
+    return float(difference.tolerance(alpha) + excess * difference.error())
 
 
 def _least_change(difference: Difference, gap: float, changed: Callable[[Floats, Floats], Floats]) -> float:
