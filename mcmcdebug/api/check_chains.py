@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
@@ -18,14 +18,15 @@ from mcmcdebug.chains.saved import hamiltonian, mixing, stillness, trace
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.results import Finding, Record, note
+from mcmcdebug.core.results import Finding, Record, note, warning
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.values import quoted
-from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.pipeline.session import Session
 from mcmcdebug.report.report import Report
+
+_note = partial(note, culprit="sampler", help="")
 
 
 def check_chains(
@@ -80,9 +81,8 @@ def _look_at(session: Session, reading: Reading) -> None:
 def _compared(session: Session, reading: Reading, model: Model) -> Iterator[Record]:
     from mcmcdebug.montecarlo.stein.records import compare_draws
 
-    user = UserCode(model, None, session.guard, session.calls)
-    context = Context(user, session.settings, session.logs, session.progress)
-    yield from compare_draws(context, _as_asked(user, reading, session.settings.data), session.settings.data)
+    context, data = session.context(model, None), session.settings.data
+    yield from compare_draws(context, _as_asked(context.user, reading, data), data)
 
 
 def _as_asked(user: UserCode, reading: Reading, data: Any) -> Draws:
@@ -105,8 +105,8 @@ def _not_compared(session: Session) -> str:
 
 
 def _turned(session: Session, error: TurnedError) -> Report:
-    warning = replace(_note("turned", error.problem, error.HELP, (error.shape,)), severity="warning")
-    session.record("trace", [warning])
+    turned = warning(code="turned", culprit="sampler", message=error.problem, help=error.HELP, evidence=(error.shape,))
+    session.record("trace", [turned])
     for log in session.logs.values():
         log.ended = "skipped", "it is not clear which axis holds the chains"
     return session.report("draws")
@@ -127,7 +127,7 @@ def _from_files(source: Any, log_density: str | None) -> tuple[str, Reading]:
 
 def _notes(reading: Reading) -> Iterator[Finding]:
     for sentence in reading.notes:
-        yield _note("reading", sentence)
+        yield _note(code="reading", message=sentence)
     if len({chain.length for chain in reading.chains}) > 1:
         yield _unequal(reading)
     if reading.roles:
@@ -135,7 +135,7 @@ def _notes(reading: Reading) -> Iterator[Finding]:
         for name, role in reading.roles.items():
             columns[role].append(name)
         evidence = tuple(f"{role}: {quoted(names, most=12)}" for role, names in columns.items())
-        yield _note("not_parameters", "some columns were not taken for parameters", evidence=evidence)
+        yield _note(code="not_parameters", message="some columns were not taken for parameters", evidence=evidence)
 
 
 def _unequal(reading: Reading) -> Finding:
@@ -148,7 +148,7 @@ def _unequal(reading: Reading) -> Finding:
         f"{len(reading.chains)} chains",
     )
     message = f"the chains have from {shortest.draws.n_draws:,} draws (in {shortest.source}) to {longest:,}"
-    return _note("unequal_lengths", message, evidence=evidence)
+    return _note(code="unequal_lengths", message=message, evidence=evidence)
 
 
 def _only_advice() -> Finding:
@@ -156,15 +156,4 @@ def _only_advice() -> Finding:
         "a wrong sampler can mix perfectly. To test these draws against your model, add --model FILE.py "
         "(log_joint= in Python); to test the sampler itself, use `mcmcdebug check`"
     )
-    return _note("only_advice", "draws alone cannot show that a sampler is right", remedy)
-
-
-def _note(code: str, message: str, remedy: str = "", evidence: tuple[str, ...] = ()) -> Finding:
-    return note(
-        check="trace",
-        code=code,
-        culprit="sampler",
-        message=message,
-        help=remedy,
-        evidence=evidence,
-    )
+    return _note(code="only_advice", message="draws alone cannot show that a sampler is right", help=remedy)

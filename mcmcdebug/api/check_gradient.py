@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from mcmcdebug.api.hamiltonian import (
     RESOLUTION,
     TOLERANCES,
     as_vector,
-    fault,
     guarded_report,
+    measured_fault,
     require_function,
 )
 from mcmcdebug.core.differences import Slope, is_single, slope
@@ -177,5 +176,12 @@ def _wrong_gradient(misses: list[_Trial], points: int) -> Finding:
         advice, mistake = f"look for a constant factor of {ratios[0]:.4g}", "constant factor"
         if math.isclose(ratios[0], -1, rel_tol=1e-3):
             advice, mistake = "flip its sign: this is the gradient of the potential energy, -log p", "sign"
-    finding = fault("wrong_gradient", f"is not the gradient of the log density in {quoted(labels)}", advice, *evidence)
-    return replace(finding, variables=labels, mistake=mistake, state=f"x = {misses[0].point.tolist()!r:.600}")
+    return measured_fault(
+        code="wrong_gradient",
+        variables=labels,
+        message=f"is not the gradient of the log density in {quoted(labels)}",
+        evidence=tuple(evidence),
+        mistake=mistake,
+        state=f"x = {misses[0].point.tolist()!r:.600}",
+        help=advice,
+    )

@@ -16,8 +16,8 @@ from mcmcdebug.api.hamiltonian import (
     RESOLUTION,
     TOLERANCES,
     as_vector,
-    fault,
     guarded_report,
+    measured_fault,
     require_function,
 )
 from mcmcdebug.core.codes import Code
@@ -129,17 +129,15 @@ def _integrator(flow: _Flow, order: int, rng: np.random.Generator) -> Iterator[R
             break
         flow = replace(flow, step_size=flow.step_size / 2)
     else:
-        yield fault(
-            "unstable",
-            "does not keep the energy, however small its step",
-            "see that it uses `step_size`, returns finite values, and does not change the momentum in any other way",
+        advice = (
+            "see that it uses `step_size`, returns finite values, and does not change the momentum in any other way"
         )
+        yield measured_fault(code="unstable", message="does not keep the energy, however small its step", help=advice)
         return
     ends = np.array([flow(z) for z in starts])
     if np.array_equal(ends[:, :dim], starts[:, :dim]):
-        yield fault(
-            Code.NEVER_MOVED.value, "never moves x", "see that its loop runs, and that it returns the new position"
-        )
+        advice = "see that its loop runs, and that it returns the new position"
+        yield measured_fault(code=Code.NEVER_MOVED.value, message="never moves x", help=advice)
         return
     if not np.array_equal(flow(starts[0]), ends[0]):
         yield Entry("integrator", "inconclusive", "it gives another result each time; turn off any jitter of the step")
@@ -159,7 +157,8 @@ def _properties(flow: _Flow, starts: Floats, ends: Floats, order: int) -> Iterat
         return
     problem, advice = _PROBLEMS[failed[0].subject]
     where = f"on {flow.target}, with {flow.steps} steps of size {flow.step_size:g}"
-    yield replace(fault(failed[0].subject, problem, advice, *(entry.text for entry in failed), where), plots=(plot,))
+    evidence = (*(entry.text for entry in failed), where)
+    yield measured_fault(code=failed[0].subject, message=problem, evidence=evidence, help=advice, plots=(plot,))
 
 
 _PROBLEMS = {

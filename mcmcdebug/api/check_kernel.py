@@ -80,7 +80,7 @@ def check_kernel(
         batched, ensemble = True, ensemble or step.ensemble
     cases = _cases(step, _chosen(targets), batched, ensemble, walkers)
     session, name = Session(settings, [CHECK]), name_of(step)
-    tour = Tour(session, settings, name, 1 / len(cases))
+    tour = Tour(session, settings, 1 / len(cases))
 
     def visit(cases: list[OnTarget]) -> None:
         if ensemble and walkers is None:

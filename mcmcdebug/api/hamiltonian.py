@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mcmcdebug.core import seeds
 from mcmcdebug.core.errors import UsageError, UserCodeError
-from mcmcdebug.core.results import Finding, Record, Witness
+from mcmcdebug.core.results import Finding, Record, Witness, fault
 from mcmcdebug.core.seeds import Seed
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.signatures import accepts, name_of, source_of
@@ -27,6 +28,9 @@ TOLERANCES = {False: 1e-6, True: 2e-3}
 MARGIN = 100
 # A derivative that is known less well than this, relative to its natural size, tests nothing.
 RESOLUTION = 0.02
+
+# `guarded_report` says whose it is.
+measured_fault = partial(fault, kind="math", witness=Witness("law"), culprit="")
 
 
 def require_function(function: Any, role: str, *arguments: str) -> None:
@@ -55,20 +59,6 @@ def guarded_report(
     with box.opened(function):
         session.run(lambda: session.record(check, blamed()))
     return session.report(name)
-
-
-def fault(code: str, problem: str, advice: str, *evidence: str) -> Finding:
-    """Start a finding. `guarded_report` says whose it is."""
-    return Finding(
-        severity="fault",
-        witness=Witness("law"),
-        kind="math",
-        code=code,
-        culprit="",
-        message=problem,
-        help=advice,
-        evidence=evidence,
-    )
 
 
 def as_vector(value: Any, size: int, what: str) -> Floats:

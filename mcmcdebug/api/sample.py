@@ -59,7 +59,7 @@ def sample(
         streams = (user.seeded(seeds.derive(root, "sample", number)) for number in range(chains))
         states = [_run(user, start, data, stream, warmup + draws)[warmup:] for stream in streams]
         levels = None if log_joint is None else [[user.log_joint(state, data) for state in run] for run in states]
-        return _stacked(states, levels)
+        return Draws({name: [[state[name] for state in run] for run in states] for name in states[0][0]}, levels)
 
     with opened() as sandbox, seeds.preserved(user.private_streams):
         return sandbox.run(run)
@@ -79,10 +79,6 @@ def _run(user: UserCode, init: Init, data: Any, rng: np.random.Generator, sweeps
     if not isinstance(first, Mapping):
         raise UsageError(f"init must return a dict of params, not {type(first).__name__}")
     return list(user.start(dict(first), clone(data)).states(rng, sweeps))
-
-
-def _stacked(states: list[list[Params]], levels: list[list[float]] | None) -> Draws:
-    return Draws({name: [[state[name] for state in run] for run in states] for name in states[0][0]}, levels)
 
 
 def _no_simulate(rng: np.random.Generator) -> NoReturn:

@@ -42,7 +42,6 @@ class Tour:
 
     session: Session
     settings: Settings
-    name: str
     share: float
     entries: list[Entry] = field(default_factory=list)
     faults: list[tuple[OnTarget, Finding]] = field(default_factory=list)
@@ -156,7 +155,7 @@ class Tour:
         evidence.append(f"it fails on {', '.join(str(failed) for failed, _ in self.faults)}")
         if passed := [entry.subject for entry in self.entries if entry.status == "passed"]:
             evidence.append(f"it passes on {', '.join(passed)}")
-        message, advice = _headline(self.name, fault)
+        message, advice = _headline(case.name, fault)
         more = f" and {len(self.faults) - 1} more" if self.faults[1:] else ""
         return replace(
             fault,
