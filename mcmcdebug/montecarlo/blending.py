@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from mcmcdebug.core.values import Floats
 from mcmcdebug.montecarlo.replicates import Sample
 
 # With fewer replicates than this for each statistic, their correlations are too rough to invert.
@@ -37,7 +36,7 @@ def blend(screen: Sample) -> Blend | None:
     if len(columns) < 2 or totals.rows < ROWS_EACH * len(columns):
         return None
     scale = np.sqrt(totals.squares[columns] / totals.rows)
-    rows = _first_rows(screen, columns) / scale
+    rows = np.nan_to_num(screen.column("bounded")[:MOST_ROWS, columns]) / scale
     variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
     kept = variances > LEAST_VARIANCE
     along = totals.z[columns] @ axes[:, kept]
@@ -47,11 +46,3 @@ def blend(screen: Sample) -> Blend | None:
     weights = axes[:, kept] @ (along / variances[kept]) / scale
     keys = [screen.keys[column] for column in columns]
     return Blend(dict(zip(keys, weights.tolist(), strict=True)), (t_squared - freedom) / math.sqrt(t_squared))
-
-
-def _first_rows(screen: Sample, columns: np.ndarray) -> Floats:
-    parts, wanted = [], MOST_ROWS
-    for batch in screen.batches:
-        parts.append(batch["bounded"][:wanted, columns])
-        wanted -= len(parts[-1])
-    return np.nan_to_num(np.concatenate(parts))

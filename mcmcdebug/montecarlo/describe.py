@@ -7,7 +7,6 @@ import numpy as np
 
 from mcmcdebug.core.results import Plot, Series
 from mcmcdebug.core.values import quoted
-from mcmcdebug.montecarlo.betting import z_score
 from mcmcdebug.montecarlo.replicates import Sample
 from mcmcdebug.montecarlo.sequential import POWER_MARGIN, RIVAL_Z, Decision, least_drifts
 from mcmcdebug.montecarlo.statistics import Statistic
@@ -92,8 +91,7 @@ def parts_of_sum(decision: Decision) -> str:
 def certainty(decision: Decision) -> str:
     """Give the z score of the deciding statistic on the fresh replicates."""
     assert decision.fresh is not None
-    values = decision.fresh.select([decision.column])
-    return f"z = {abs(z_score(values)):.1f} in {len(values):,} fresh simulations"
+    return f"z = {abs(decision.fresh.totals.z[decision.column]):.1f} in {len(decision.fresh):,} fresh simulations"
 
 
 def hint(decision: Decision) -> dict[str, float]:

@@ -52,15 +52,19 @@ class Reach:
     stretch: float | None = math.inf
 
 
-def least_errors(screen: Sample, pulls: Floats) -> Floats:
-    """Return, for each statistic, the least error that it shows, given the pull of the move on it."""
+def typical_changes(screen: Sample) -> Floats:
+    """Return the usual size of each statistic's bounded changes."""
     totals = screen.totals
     rms = np.sqrt(totals.squares[:-1] / totals.rows)
     # Where the sd differs between data sets, the drift goes with its mean, which is less than its root mean square.
     sizes = sum(np.nansum(np.abs(batch["bounded"]), axis=0) for batch in screen.batches) / totals.rows
-    typical = np.minimum(rms, sizes * math.sqrt(math.pi / 2))
+    return np.asarray(np.minimum(rms, sizes * math.sqrt(math.pi / 2)))
+
+
+def least_errors(screen: Sample, pulls: Floats) -> Floats:
+    """Return, for each statistic, the least error that it shows, given the pull of the move on it."""
     with np.errstate(divide="ignore"):
-        return np.asarray(least_drifts(screen) / (np.sqrt(pulls / 2) * typical))
+        return np.asarray(least_drifts(screen) / (np.sqrt(pulls / 2) * typical_changes(screen)))
 
 
 def overall_pulls(screen: Sample) -> Floats:

@@ -110,15 +110,13 @@ class Sample:
 
     def select(self, columns: Sequence[int], *, skip: int = 0) -> Floats:
         """Return the bounded changes in some columns, leaving out the first `skip` batches."""
-        weights = self._lead_weights()
-        return np.concatenate([_with_lead(batch["bounded"], weights)[:, columns] for batch in self.batches[skip:]])
+        return np.concatenate([self._with_lead(batch["bounded"])[:, columns] for batch in self.batches[skip:]])
 
     @property
     def batch_totals(self) -> list[Totals]:
         """The totals of each batch."""
-        weights = self._lead_weights()
         for batch in self.batches[len(self._totals) :]:
-            self._totals.append(Totals.of(_with_lead(batch["bounded"], weights)))
+            self._totals.append(Totals.of(self._with_lead(batch["bounded"])))
         return self._totals
 
     @property
@@ -127,14 +125,11 @@ class Sample:
         first, *rest = self.batch_totals
         return sum(rest, first)
 
-    def _lead_weights(self) -> Floats:
+    def _with_lead(self, bounded: Floats) -> Floats:
         weights = np.array([self.hint.get(statistic.key, 0.0) for statistic in self.arm.experiment.statistics])
-        return np.asarray(weights / (np.abs(weights).sum() or 1.0))
-
-
-def _with_lead(bounded: Floats, weights: Floats) -> Floats:
-    # Transposed, so that an experiment that keeps each column together in memory is copied in whole columns.
-    return np.vstack([bounded.T, bounded @ weights]).T
+        lead = bounded @ (weights / (np.abs(weights).sum() or 1.0))
+        # Transposed, so that an experiment that keeps each column together in memory is copied in whole columns.
+        return np.vstack([bounded.T, lead]).T
 
 
 def extend(context: Context, samples: Sequence[Sample], counts: Sequence[int], *names: str | int) -> None:

@@ -226,7 +226,7 @@ def _summaries(
 
 
 def _products(summaries: Sequence[Summary]) -> tuple[tuple[int, int], ...]:
-    count = sum(summary.positions for summary in summaries)
+    count = sum(len(summary.groups) for summary in summaries)  # each group has one standardised position
     pairs = list(combinations(range(min(count, MOST_PAIRED)), 2))
     return tuple(pairs[:: 1 + len(pairs) // (MOST_PRODUCTS + 1)])
 

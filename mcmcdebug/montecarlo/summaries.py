@@ -67,11 +67,6 @@ class Summary:
         return self.name, self.shape or ()
 
     @property
-    def positions(self) -> int:
-        """How many of the columns are positions that come with standardised values."""
-        return len(self.groups)
-
-    @property
     def cover(self) -> list[str]:
         """The subjects that between them take in every coordinate, as finely as any do."""
         if self.shape is None:

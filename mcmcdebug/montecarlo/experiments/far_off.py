@@ -72,7 +72,7 @@ def find(context: Context, screen: Sample, longest: RankExperiment, alpha: float
     if cause == "wrong" and (votes < LASTING or votes <= len(causes) / 2):
         cause = "unknown"
     sample = Sample(screen.arm, screen.hint, list(screen.batches))
-    while not _is_won(far, alpha):
+    while not is_plain(sample, alpha):
         if cause == "mixing" or len(sample) > CONFIRM_BUDGET * screen.arm.budget or z_score(far) < LEAD_Z:
             return None
         extend(context, [sample], [len(sample) // 2], name, "far", len(sample))
@@ -83,18 +83,14 @@ def find(context: Context, screen: Sample, longest: RankExperiment, alpha: float
 
 def is_plain(screen: Sample, alpha: float) -> bool:
     """Tell whether a screen that is under way has shown already that some runs are far off."""
-    return _is_won(screen.column("far"), alpha)
+    log_wealth = np.cumsum(log_gains(screen.column("far")[:, None], STAKES), axis=0)
+    return bool(logsumexp(log_wealth, axis=1).max() >= math.log(len(STAKES) / alpha))
 
 
 def accounts_for(sample: Sample, column: int) -> bool:
     """Tell whether a few runs are far off, and a statistic's drift is gone without them."""
     is_near = ~(np.abs(sample.column("far")) > 1 / 2)
     return bool(is_near.mean() > 1 - KEPT_APART and abs(z_score(sample.select([column])[is_near])) < CLEAR_Z)
-
-
-def _is_won(far: Floats, alpha: float) -> bool:
-    log_wealth = np.cumsum(log_gains(far[:, None], STAKES), axis=0)
-    return bool(logsumexp(log_wealth, axis=1).max() >= math.log(len(STAKES) / alpha))
 
 
 def _density(context: Context) -> Density | None:

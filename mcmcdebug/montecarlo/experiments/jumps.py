@@ -59,7 +59,7 @@ class JumpExperiment:
         for summary in candidates:
             start, middle = (_coordinates([summary], [cases[i].params for i in ends]) for cases in (truths, results))
             first, second = middle - start, _coordinates([summary], list(ends.values())) - middle
-            scale = np.maximum(np.abs(first).mean(axis=0), _least_scale(summary))
+            scale = np.maximum(np.abs(first).mean(axis=0), LEAST_SCALE * (np.abs(summary.centre) + summary.scale))
             if _pull((first / scale).ravel(), (second / scale).ravel()) > LEAST_PULL:
                 summaries.append(summary)
                 scales.append(scale)
@@ -134,10 +134,6 @@ def _advanced(truths: dict[int, Case], ends: dict[int, Params], move: GewekeExpe
 
 def _coordinates(summaries: Sequence[Summary], states: Sequence[Params]) -> Floats:
     return np.hstack([summary.coordinates([state[summary.name] for state in states]) for summary in summaries])
-
-
-def _least_scale(summary: Summary) -> Floats:
-    return np.asarray(LEAST_SCALE * (np.abs(summary.centre) + summary.scale))
 
 
 def _pull(first: Floats, following: Floats) -> Floats:

@@ -12,8 +12,6 @@ from mcmcdebug.montecarlo.experiments.jumps import JumpExperiment
 from mcmcdebug.montecarlo.power import Reach
 from mcmcdebug.montecarlo.replicates import Sample
 
-POSITIONS = ("position", "log position")
-
 
 def reaches(screens: Sequence[Sample]) -> dict[str, Reach]:
     """Return the reach in each coordinate that moved. Only the screens at the first one's data size count."""
@@ -46,7 +44,7 @@ def _of_run(screen: Sample, position_pulls: Floats) -> Iterator[tuple[str, Reach
     shifts = power.least_errors(screen, position_pulls)
     for at in np.flatnonzero(screen.totals.squares[:-1]).tolist():
         statistic = screen.arm.experiment.statistics[at]
-        if statistic.aspect in POSITIONS:
+        if "position" in statistic.aspect:
             # The spread is taken about the prior's centre, so it sees no more than the overall pull allows.
             yield statistic.subject, Reach(float(shifts[at]), float(overall[at]))
         elif statistic.aspect == "score":

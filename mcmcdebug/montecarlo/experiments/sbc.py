@@ -20,7 +20,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.values import Case, Floats, Params
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.montecarlo.experiments.geweke import excusable
-from mcmcdebug.montecarlo.power import Reach, best
+from mcmcdebug.montecarlo.power import Reach, best, typical_changes
 from mcmcdebug.montecarlo.replicates import Batch, Sample, unfinished
 from mcmcdebug.montecarlo.sequential import least_drifts
 from mcmcdebug.montecarlo.statistics import Statistic, Statistics
@@ -142,9 +142,7 @@ class RankExperiment:
         return best(self._ways(screen), has_spread)
 
     def _ways(self, screen: Sample) -> Iterator[tuple[str, Reach]]:
-        signs, raw = np.nan_to_num(screen.column("bounded")), screen.column("raw")
-        # Where the sd differs between data sets, the drift goes with its mean.
-        typical = np.minimum(np.sqrt(np.mean(signs**2, axis=0)), np.abs(signs).mean(axis=0) * math.sqrt(math.pi / 2))
+        typical, raw = typical_changes(screen), screen.column("raw")
         varied = [(at, statistic) for at, statistic in enumerate(self.statistics) if typical[at] > 0]
         least = least_drifts(screen)
         drifts = {(statistic.aspect, statistic.subject): float(least[at]) for at, statistic in varied}
