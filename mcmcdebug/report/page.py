@@ -24,13 +24,6 @@ _MOST_MARKED_SOURCE_LINES, _CONTEXT = 20, 3
 _SIGNS = {"passed": "✓", "partly": "◐", "failed": "✕", "warned": "!", "inconclusive": "?", "skipped": "\N{EN DASH}"}
 
 
-class Figure(NamedTuple):
-    """A plot, drawn."""
-
-    plot: Plot
-    drawing: "Drawing"
-
-
 class Listing(NamedTuple):
     """One report of a pytest run. `stem` is the name of its files, without a suffix, and `test` the id of its test."""
 
@@ -84,25 +77,20 @@ def _full_size(finding: Finding) -> tuple[Plot, ...]:
     return tuple(plot for plot in finding.plots if not any(plot is other for other in small))
 
 
-def _figures(groups: list[tuple[Plot, ...]], *, first: int) -> list[list[Figure]]:
+def _figures(groups: list[tuple[Plot, ...]], *, first: int) -> list[list["Drawing"]]:
     """Draw as many plots as fit: those of the `first` groups, then one from each other group in turn."""
     places = [(group, place) for group, plots in enumerate(groups) for place in range(len(plots))]
     places.sort(key=lambda pair: (0, *pair) if pair[0] < first else (1, *pair[::-1]))
-    figures: list[list[Figure]] = [[] for _ in groups]
+    figures: list[list[Drawing]] = [[] for _ in groups]
     for group, place in places[:_MOST_PLOTS]:
         from mcmcdebug.report.plots import draw
 
-        plot = groups[group][place]
-        figures[group].append(Figure(plot, draw(plot, f"plot{group}-{place}")))
+        figures[group].append(draw(groups[group][place], f"plot{group}-{place}"))
     return figures
 
 
-def _template(name: str) -> jinja2.Template:
-    return _environment().get_template(name)
-
-
 @cache
-def _environment() -> jinja2.Environment:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mcmcdebug.report"),
         autoescape=True,
@@ -116,7 +104,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"most_rows": _MOST_ROWS, "sparklines": sparklines, "method": explanations.method}
     environment.globals |= {"mark": overview.mark, "overall": overview.overall}
     environment.globals |= {"wording": wording, "signs": _SIGNS, "most": _MOST_ITEMS, "question": explanations.question}
-    return environment
+    return environment.get_template(name)
 
 
 def _shown(value: Any) -> Any:

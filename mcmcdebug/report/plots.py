@@ -56,8 +56,9 @@ class Key(NamedTuple):
 
 
 class Drawing(NamedTuple):
-    """A figure's markup and legend. `omissions` says what was left out of it, if anything was."""
+    """A plot, with its markup and legend. `omissions` says what was left out of it, if anything was."""
 
+    plot: Plot
     svg: Markup
     keys: list[Key]
     omissions: str
@@ -75,9 +76,8 @@ def draw(plot: Plot, prefix: str) -> Drawing:
         figure.savefig(
             text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
-    return Drawing(
-        _inline(text.getvalue(), prefix), [key for key in keys.values() if key.label], _omissions(plot, drawn)
-    )
+    legend = [key for key in keys.values() if key.label]
+    return Drawing(plot, _inline(text.getvalue(), prefix), legend, _omissions(plot, drawn))
 
 
 def _omissions(plot: Plot, drawn: list[int]) -> str:
