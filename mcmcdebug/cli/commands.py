@@ -59,7 +59,7 @@ def chains(options: Namespace) -> int:
         return _deliver(check_chains(options.files, log_density=options.log_density), options)
     paths = [os.path.abspath(path) for path in options.files]  # the file may move elsewhere as it is imported
     with _names_in(options) as found:
-        log_joint, data = _density_and_data(found, options.data)
+        log_joint, data = found.density_and_data(options.data)
         report = check_chains(paths, log_density=options.log_density, log_joint=log_joint, data=data)
     return _deliver(replace(report, subject=report.subject.replace(os.getcwd() + os.sep, "")), options)
 
@@ -160,22 +160,6 @@ def _names_in(options: Namespace) -> Iterator["discovery.Namespace"]:
         yield discovery.Namespace(
             names, options.file, lambda text: print(f"mcmcdebug: note: {printable(text)}", file=stderr)
         )
-
-
-def _density_and_data(found: "discovery.Namespace", name: str | None) -> tuple[Callable[..., float], object]:
-    from mcmcdebug.core.model import Model
-    from mcmcdebug.core.signatures import example
-
-    model = found.names.get("model")
-    log_joint = model.log_joint if isinstance(model, Model) else found.names.get("log_joint")
-    if log_joint is None:
-        raise UsageError(f"{found.file} must define a function log_joint(params, data){example('log_joint')}")
-    if name is None and "data" not in found.names:
-        raise UsageError(
-            f"{found.file} must define a variable `data` that holds the data that were fitted (None if there is none); "
-            "or name another variable with --data"
-        )
-    return log_joint, found.data(name or "data")
 
 
 def _chosen(options: Namespace) -> tuple[str, ...]:

@@ -90,6 +90,19 @@ class Namespace:
             )
         return self.names["data"]
 
+    def density_and_data(self, name: str | None) -> tuple[Callable[..., float], Any]:
+        """Return ``log_joint``, and the data that saved draws were fitted to: the variable `name`, or else `data`."""
+        model = self.names.get("model")
+        log_joint = model.log_joint if isinstance(model, Model) else self.names.get("log_joint")
+        if log_joint is None:
+            raise UsageError(f"{self.file} must define a function log_joint(params, data){example('log_joint')}")
+        if name is None and "data" not in self.names:
+            raise UsageError(
+                f"{self.file} must define a variable `data` that holds the data that were fitted (None if there is "
+                "none); or name another variable with --data"
+            )
+        return log_joint, self.data(name or "data")
+
     def data(self, name: str) -> Any:
         """Return the variable that holds the real data."""
         if name not in self.names:
