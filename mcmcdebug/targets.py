@@ -7,7 +7,6 @@ are written on the array API: they take numpy, JAX and torch arrays, and can be 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from array_api_compat import array_namespace, is_array_api_obj, is_jax_array
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from mcmcdebug.core.errors import Refusal, UsageError
+from mcmcdebug.core.errors import Refusal, UsageError, require_count
 from mcmcdebug.core.model import KnownModel, Model
 from mcmcdebug.core.values import Floats, Params
 
@@ -63,7 +62,7 @@ class Target:
     grad_log_p: Callable[[Array], Array] | None = None
 
     def __post_init__(self) -> None:
-        _require_dim(self.dim)
+        require_count("dim", self.dim, 1)
 
     def __repr__(self) -> str:
         return f"{self.name}({self.dim})"
@@ -157,7 +156,7 @@ def heavy_tailed(dim: int = 1) -> Target:
 
 def correlated(dim: int = 2) -> Target:
     """A normal with means 1, sds 2, and a correlation of 0.9 between each pair of coordinates."""
-    _require_dim(dim, least=2)
+    require_count("dim", dim, 2)
     own, shared = 0.4, 3.6  # the covariance is own * I + shared * ones
 
     def gradient(x: Array) -> Array:
@@ -171,7 +170,7 @@ def correlated(dim: int = 2) -> Target:
 
 def badly_scaled(dim: int = 2) -> Target:
     """Independent normals whose sds run from 0.5 to 50."""
-    _require_dim(dim, least=2)
+    require_count("dim", dim, 2)
     sd = np.geomspace(0.5, 50, dim)
     return Target(
         "badly_scaled",
@@ -184,7 +183,7 @@ def badly_scaled(dim: int = 2) -> Target:
 
 def two_mode(dim: int = 1) -> Target:
     """Two unit normals, 4 apart along the diagonal, with weights 0.3 (below zero) and 0.7."""
-    _require_dim(dim)
+    require_count("dim", dim, 1)
     offset, weight = 2 / dim**0.5, 0.7
 
     def log_odds(x: Array) -> Array:
@@ -201,7 +200,7 @@ def two_mode(dim: int = 1) -> Target:
 
 def funnel(dim: int = 2) -> Target:
     """A funnel: ``x[0]`` is N(0, 1.5^2), and is the log variance of the other coordinates."""
-    _require_dim(dim, least=2)
+    require_count("dim", dim, 2)
     sd = 1.5
 
     def sample(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -276,8 +275,3 @@ def _expit(x: Array) -> Array:
 
 def _normal(x: Array) -> Array:
     return -0.5 * _total(x * x)
-
-
-def _require_dim(dim: int, least: int = 1) -> None:
-    if not isinstance(dim, Integral) or dim < least:
-        raise UsageError(f"this target's dimension must be a whole number from {least} up, not {dim!r}")

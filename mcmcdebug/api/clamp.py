@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from mcmcdebug.chains import conditional, plots
 from mcmcdebug.chains.conditional import Coordinate
 from mcmcdebug.chains.prior import prior_summary
 from mcmcdebug.core.draws import Draws
-from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.errors import UsageError, require_count
 from mcmcdebug.core.model import Model
 from mcmcdebug.core.results import Plot
 from mcmcdebug.core.sampler import Sampler, Update
@@ -69,8 +68,7 @@ def clamp(
     index
         One coordinate of `variable`. The others are then held at the truth too.
     """
-    if not isinstance(draws, Integral) or draws < 20:
-        raise UsageError(f"draws must be a whole number from 20 up, not {draws!r}")
+    require_count("draws", draws, 20)
 
     def compare(_: Session, context: Context) -> Clamped:
         user, case, stream = context.user, context.once(prior_summary).cases[0], context.rng("clamp")

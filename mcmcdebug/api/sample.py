@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
 
 from mcmcdebug.core import seeds
 from mcmcdebug.core.draws import Draws
-from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.errors import UsageError, require_count
 from mcmcdebug.core.model import Model
 from mcmcdebug.core.sampler import Sampler
 from mcmcdebug.core.settings import Settings
@@ -46,8 +45,7 @@ def sample(
         If given, it is recorded for each draw, as ``log_density``. A `Loop` needs it, to know its params.
     """
     for name, count, fewest in (("chains", chains, 1), ("draws", draws, 1), ("warmup", warmup, 0)):
-        if not isinstance(count, Integral) or count < fewest:
-            raise UsageError(f"{name} must be a whole number from {fewest} up, not {count!r}")
+        require_count(name, count, fewest)
     model = Model(_no_simulate) if log_joint is None else Model(log_joint=log_joint)
     if isinstance(sampler, Loop) and log_joint is None:
         raise UsageError("to sample from an md.Loop, pass log_joint=, which tells which variables are its params")

@@ -1,5 +1,6 @@
 """The ways in which a run can stop early."""
 
+from numbers import Integral
 from typing import Any, Self
 
 from mcmcdebug.core.codes import Code
@@ -8,6 +9,12 @@ from mcmcdebug.core.marks import Line
 
 class UsageError(ValueError):
     """The call or the file cannot be used. The message says what was expected."""
+
+
+def require_count(name: str, count: Any, least: int) -> None:
+    """Refuse an argument that is no whole number, or too small a one."""
+    if not isinstance(count, Integral) or count < least:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {count!r}")
 
 
 class Refusal(ValueError):

@@ -81,9 +81,8 @@ class Reachable:
             held = getattr(value, "__dict__", {})
             self.visit_names(held, list(held))
             for name in sorted(attributes(value).keys() - held.keys()):  # in its slots
-                self._visit_variable(
-                    name, partial(getattr, value, name, None), partial(object.__setattr__, value, name)
-                )
+                put = partial(object.__setattr__, value, name)
+                self._visit_variable(name, partial(getattr, value, name, None), put)
         elif self.through_ours and _is_ours(value):
             self._visit_all(_held_by_ours(value))
         else:

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.errors import UsageError, require_count
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import Floats
 from mcmcdebug.kernels.block import Block, Gradient, LogJoint, Variables, block_update
@@ -87,8 +86,7 @@ def hmc(
         Leapfrog steps in a trajectory.
     """
     _require_gradient(gradient)
-    if not isinstance(steps, Integral) or steps < 1:
-        raise UsageError(f"steps must be a whole number from 1 up, not {steps!r}")
+    require_count("steps", steps, 1)
 
     @np.errstate(all="ignore")
     def move(block: Block, rng: np.random.Generator, scale: Floats, greedy: bool) -> Floats:

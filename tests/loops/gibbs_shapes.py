@@ -49,6 +49,14 @@ def a_history_each(y, rng):
         tau[i] = draw_tau(y, mu[i], rng)
 
 
+@shape()
+def a_history_with_named_fields(y, rng):
+    chain = np.ones(1000, dtype=[("mu", float), ("tau", float)])
+    for i in range(1, 1000):
+        chain["mu"][i] = draw_mu(y, chain["tau"][i - 1], rng)
+        chain["tau"][i] = draw_tau(y, chain["mu"][i], rng)
+
+
 @shape(names={"mu": "chain[0]", "tau": "chain[1]"})
 def one_history_in_columns(y, rng):
     chain = np.ones((2, 1000))
