@@ -49,11 +49,8 @@ class Slot:
 
     @property
     def numbers(self) -> Floats:
-        """Those that it holds now. What will not show them, as a key of JAX, counts as a large one."""
-        try:
-            return flatten(self.variable.get())
-        except Exception:  # libraries differ in what they raise
-            return np.array([np.inf])
+        """Those that it holds now."""
+        return numbers_in(self.variable.get())
 
     def now(self) -> "Slot":
         """Return the same variable, as it is now."""
@@ -146,6 +143,14 @@ def _results(cache: Any) -> list[Any] | None:
 
 def _clear(cache: Any, _: Any) -> None:
     cache.cache_clear()
+
+
+def numbers_in(value: Any) -> Floats:
+    """What will not show its numbers, as a key of JAX, counts as one large number."""
+    try:
+        return flatten(value)
+    except Exception:  # libraries differ in what they raise
+        return np.array([np.inf])
 
 
 def _put(holder: dict[str, Any], name: str, value: Any) -> None:

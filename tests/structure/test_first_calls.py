@@ -250,6 +250,53 @@ def test_a_generator_that_was_written_by_hand_goes_on_from_run_to_run(checked, f
     assert len(set(states)) == len(states) > 20
 
 
+def selection(size, *, is_stale):
+    """Return a regression whose sampler keeps the score of each model. A stale score has `tau` in it."""
+    design, scores = np.random.default_rng(0).normal(size=(10, size)), {}
+
+    def simulate(rng):
+        used, tau = rng.integers(2, size=size), rng.gamma(3, 1 / 2)
+        return {"used": used, "tau": tau}, (design @ (used * rng.normal(size=size)) + rng.normal(size=10)) / tau**0.5
+
+    def terms(used, y):
+        covariance = np.eye(10) + (design * used) @ design.T
+        return np.array([np.linalg.slogdet(covariance)[1], y @ np.linalg.solve(covariance, y)])
+
+    def score(used, tau, y):
+        if tuple(used) not in scores:
+            scores[tuple(used)] = terms(used, y) * [1, tau if is_stale else 1]
+        return -scores[tuple(used)] @ [1, 1 if is_stale else tau] / 2
+
+    def update_used(p, y, rng):
+        other = p["used"] ^ (np.arange(size) == rng.integers(size))
+        gain = score(other, p["tau"], y) - score(p["used"], p["tau"], y)
+        return {"used": other if np.log(rng.random()) < gain else p["used"]}
+
+    def update_tau(p, y, rng):
+        return {"tau": rng.gamma(8, 1 / (2 + terms(p["used"], y)[1] / 2))}
+
+    return md.Model(simulate), md.Sampler([update_used, update_tau])
+
+
+@pytest.mark.parametrize(("size", "is_stale"), [(3, False), (14, False), (3, True)])
+def test_scores_that_are_kept_by_model_are_put_back_unless_they_go_stale(size, is_stale):
+    report = md.check(*selection(size, is_stale=is_stale), only="contract,invariance", effort="quick")
+    assert report.verdict == ("fail" if is_stale else "pass")
+    assert ("keeps_first_data" in [finding.code for finding in report.findings]) != is_stale
+
+
+def test_a_count_in_a_dict_goes_on_from_one_data_set_to_the_next(checked):
+    helper = """
+        counts = {"calls": 0}
+        def total(y):
+            counts["calls"] += 1
+            return y.sum()
+    """
+    report, user = checked(helper, "update", 0.5)
+    assert "keeps_first_data" not in [finding.code for finding in report.findings]
+    assert user.helper.counts["calls"] > 100
+
+
 def test_a_table_that_an_import_fills_is_not_emptied(checked, tmp_path):
     (tmp_path / "plugin.py").write_text("import helper\nhelper.weights['each'] = 1.0")
     helper = """
