@@ -25,7 +25,7 @@ from mcmcdebug.pipeline.real_data import real_data
 from mcmcdebug.pipeline.replay import Command, replay, rerun
 from mcmcdebug.pipeline.schedule import Schedule
 from mcmcdebug.pipeline.session import Session
-from mcmcdebug.pipeline.stand_ins import Completed, completed
+from mcmcdebug.pipeline.stand_ins import completed
 from mcmcdebug.report.report import Report
 
 # With no progress bar, a wait of more than this many seconds is still announced.
@@ -156,16 +156,14 @@ def run(session: Session, model: Model, sampler: AnySampler | None, command: Com
 def _checked(session: Session, context: Context) -> tuple[Context, list[Finding], str]:
     """Return the context that was checked, the findings, and any reason why they cannot amount to a pass."""
     given = context
-    ready = session.run(lambda: completed(given), context) or Completed(None)
-    if ready.model is None:
-        return context, [*context.records(Finding), *ready.findings], "there was no state to test at"
-    if ready.model is not context.user.model:
-        context = session.context(ready.model, context.user.sampler)
+    model = session.run(lambda: completed(given), context)
+    if model is None:
+        return context, context.records(Finding), "there was no state to test at"
+    if model is not context.user.model:
+        context = session.context(model, context.user.sampler)
         context.user.truncation, context.user.forms.derived = given.user.truncation, given.user.forms.derived
-    for finding in ready.findings:
-        session.logs[finding.check].records.append(finding)
     # A density that is read off simulate knows only simulate's own sizes and covariates, and not those of real data.
-    unfit = isinstance(model := ready.model, ReadOffModel) and (session.settings.data is not None or model.is_partial)
+    unfit = isinstance(model, ReadOffModel) and (session.settings.data is not None or model.is_partial)
     schedule = Schedule(session, context, advisory=given if unfit else None)
     findings = schedule.run()
     return context, findings, schedule.untested()

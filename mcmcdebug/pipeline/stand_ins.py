@@ -1,15 +1,16 @@
 """Fill in the part of the model that the user did not write, and say in the report what is lost for want of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mcmcdebug.checks.check import Check
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.model import ForeignDensity, Given, KnownModel, Model, ReadOffModel, Visited
-from mcmcdebug.core.results import Comparison, Finding, warning
+from mcmcdebug.core.results import Comparison, Finding, note, warning
 from mcmcdebug.core.sampler import WholeRun
 from mcmcdebug.core.values import Floats, quoted
 from mcmcdebug.execution.context import Context
@@ -42,47 +43,40 @@ _WITH_DENSITY = {
 }
 
 
-@dataclass(frozen=True)
-class Completed:
-    """The model to check, and what the report is to say of it. It is None if there is no state to start from."""
+def completed(context: Context) -> Model | None:
+    """Return the context's model, with a stand-in for what it lacks; or None if there is no state to start from.
 
-    model: Model | None
-    findings: tuple[Finding, ...] = ()
-
-
-def completed(context: Context) -> Completed:
-    """Return the context's model, with a stand-in for what it lacks."""
+    What the report is to say of that goes into the log of the first check.
+    """
     model = context.user.model
     if isinstance(model, KnownModel):
-        return Completed(model)
+        return model
     if model.simulate is None:
         return _with_own_chain(context)
-    ready = Completed(model)
     with suppress(UserCodeError):  # the checks report that
         context.once(usual_sample)
         if context.user.simulated and context.user.updates:
-            ready = _for_updates(context)
+            model = _for_updates(context)
         elif isinstance(context.user.sampler, WholeRun):
             find_leaks(context)
-    findings = list(ready.findings)
     if context.user.sampler is None:
         message = "there is no sampler, so only the model was checked"
         advice = "add the sampler to test it too; one derived on its own also tells which description is wrong"
-        findings.append(note(context, "no_sampler", message, advice))
+        _note(context, "no_sampler", message, advice)
     if context.user.truncation:
-        findings.append(_vague_priors(context, context.user.truncation))
-    return replace(ready, findings=tuple(findings))
+        _note_vague_priors(context, context.user.truncation)
+    return model
 
 
-def _for_updates(context: Context) -> Completed:
+def _for_updates(context: Context) -> Model:
     user = context.user
     if not isinstance(user.model.log_joint, ForeignDensity):
         with suppress(Declined):
             user.forms.derived = context.once(derived_nodes)
-    return _with_density_of_simulate(context) if user.model.log_joint is None else Completed(user.model)
+    return _with_density_of_simulate(context) if user.model.log_joint is None else user.model
 
 
-def _vague_priors(context: Context, truncation: TruncatedPriors) -> Finding:
+def _note_vague_priors(context: Context, truncation: TruncatedPriors) -> None:
     """Say which simulations were used."""
 
     def spelt(ranges: Mapping[str, Floats]) -> str:
@@ -97,26 +91,25 @@ def _vague_priors(context: Context, truncation: TruncatedPriors) -> Finding:
     )
     message = "the priors are so vague that most simulations are unlike any real data, so only some were used"
     advice = "to test at the scale of your own data, use priors of that scale in the model and the sampler"
-    return replace(
-        note(context, "vague_prior", message, advice, *evidence), variables=tuple(truncation.moderate_ranges)
-    )
+    _note(context, "vague_prior", message, advice, *evidence, variables=tuple(truncation.moderate_ranges))
 
 
-def _with_own_chain(context: Context) -> Completed:
-    check = next(iter(context.logs))
+def _with_own_chain(context: Context) -> Model | None:
+    check, log = next(iter(context.logs.items()))
     try:
         chain = own_chain(context)
     except UserCodeError as error:
-        return Completed(None, (failure(error, check),))
+        log.records.append(failure(error, check))
+        return None
     message = "there is no `simulate`, so the sampler was compared with `log_joint` on your data alone"
     unseen = "a mistake that the two share, or one in states that the chain does not reach, cannot be seen"
     advice = "a `simulate` would test `log_joint` itself, and every update on many data sets; it needs proper priors"
-    findings = [note(context, "no_simulate", message, advice, unseen)]
+    _note(context, "no_simulate", message, advice, unseen)
     if chain.error:
-        findings.append(failure(chain.error, check))
+        log.records.append(failure(chain.error, check))
     elif chain.unmoved:
-        findings.append(_never_moved(chain, check))
-    return Completed(replace(context.user.model, simulate=Visited.of(chain.cases)), tuple(findings))
+        log.records.append(_never_moved(chain, check))
+    return replace(context.user.model, simulate=Visited.of(chain.cases))
 
 
 def _never_moved(chain: OwnChain, check: str) -> Finding:
@@ -133,17 +126,19 @@ def _never_moved(chain: OwnChain, check: str) -> Finding:
     )
 
 
-def _with_density_of_simulate(context: Context) -> Completed:
+def _with_density_of_simulate(context: Context) -> Model:
     try:
         model = read_off(context)
     except Declined as reason:
         message = "there is no `log_joint`, and none can be read off `simulate`, so only sampling tested the updates"
         advice = "a `log_joint` would bring the audit, which sees small errors and marks their line"
-        return Completed(context.user.model, (note(context, "no_log_joint", message, advice, str(reason)),))
+        _note(context, "no_log_joint", message, advice, str(reason))
+        return context.user.model
     message = "there is no `log_joint`, so the density was read off `simulate`"
     message += f", but for {quoted(model.unread)}" if model.unread else ""
     advice = "if an update and `simulate` disagree, a `log_joint` would tell which of the two is wrong"
-    return Completed(model, (note(context, "no_log_joint", message, advice, *dict.fromkeys(model.unread.values())),))
+    _note(context, "no_log_joint", message, advice, *dict.fromkeys(model.unread.values()))
+    return model
 
 
 def why_skipped(check: Check, context: Context) -> str:
@@ -179,39 +174,27 @@ def _variables_left(context: Context, compared: list[Comparison]) -> str:
         return "there is neither a `log_joint` nor a sampler to compare `simulate` with"
     prior = context.known(usual_sample)
     varying = [name for name, variable in prior.variables.items() if not variable.constant] if prior else []
-    left = _without(varying, (name for comparison in compared for name in comparison.variables))
+    tested = {name for comparison in compared for name in comparison.variables}
+    left = [name for name in varying if name not in tested]
     return f"`log_joint` and `simulate` could not be compared on {quoted(left)}" if left else ""
 
 
 def _updates_left(context: Context, compared: list[Comparison]) -> str:
     updates, tested = context.user.updates, {comparison.subject for comparison in compared}
     chosen = [update.name for update in updates if context.chosen(update)] if updates else ["fit"]
-    if "sampler" not in tested and (left := _without(chosen, tested)):
+    if "sampler" not in tested and (left := [name for name in chosen if name not in tested]):
         return f"{quoted(left)} could not be tested without a `simulate`"
     return ""
 
 
-def note(context: Context, code: str, message: str, advice: str, *evidence: str) -> Finding:
+def _note(context: Context, code: str, message: str, advice: str, *evidence: str, **details: Any) -> None:
     """Tell the user what the run had to do without."""
-    check = next(iter(context.logs))
-    return Finding(
-        severity="note",
-        kind="model",
-        check=check,
-        code=code,
-        culprit="model",
-        message=message,
-        evidence=evidence,
-        help=advice,
-    )
+    check, log = next(iter(context.logs.items()))
+    finding = note(kind="model", code=code, culprit="model", message=message, evidence=evidence, help=advice)
+    log.records.append(replace(finding, check=check, **details))
 
 
 def _lacks_real_data(context: Context) -> bool:
     """Where the prior depends on the data, the states to test at come with data sets that are not the user's."""
     states = context.user.model.simulate
     return isinstance(states, Given) and states.data is not None and context.settings.data is None
-
-
-def _without(names: Iterable[str], others: Iterable[str]) -> list[str]:
-    excluded = set(others)
-    return [name for name in names if name not in excluded]
