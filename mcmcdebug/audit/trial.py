@@ -1,6 +1,6 @@
 """A `Rule` is given an `Attempt`, measures it as a `Trial`, and gives an `Account` of any error."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -235,7 +235,7 @@ class Rule:
     trial
         Measures the law. It returns None where the rule does not apply.
     explain
-        Yields accounts of failed trials, the most telling first.
+        Gives the most telling account of failed trials.
     conclusive
         Whether one trial is enough for a verdict.
     sampling_needed
@@ -244,7 +244,7 @@ class Rule:
 
     name: str
     trial: Callable[[Attempt], Trial | None]
-    explain: Callable[[Sequence[Trial], str], Iterator[Account]]
+    explain: Callable[[Sequence[Trial], str], Account]
     plots: Callable[[Sequence[Trial]], tuple[Plot, ...]]
     conclusive: bool = False
     sampling_needed: float = 1.0

@@ -35,63 +35,57 @@ def explain(trials: Sequence[Trial], total: int) -> Account:
     else:
         count = f"in {len(trials)} of {total} trials"
     rule = trials[0].rule
-    return next(rule.explain([trial for trial in trials if trial.rule is rule], count))
+    return rule.explain([trial for trial in trials if trial.rule is rule], count)
 
 
-def of_ratio(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def of_ratio(trials: Sequence[Trial], count: str) -> Account:
     """Account for the errors of an accept step."""
-    moves, tables = [move for trial in trials for move in trial.moves], (_ratio_table(trials),)
     plain = Account(f"the log acceptance ratio is off by up to {_worst(trials):.2g} {count}")
     if not any(draw.law.compared or draw.law.discrete for trial in trials for draw in trial.draws):
         plain = Account(f"the log odds of a move against its reverse are off by up to {_worst(trials):.2g} {count}")
-    accounts = *_hastings(moves, count, trials[0].probe.terms.density), *_terms(trials, moves, count, drawn=False)
-    for account in (*accounts, plain):
-        yield account._replace(tables=tables)
+    account = next(_hastings(trials, count), None) or _terms(trials, count, drawn=False) or plain
+    return account._replace(tables=(_ratio_table(trials),))
 
 
-def of_level(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def of_level(trials: Sequence[Trial], count: str) -> Account:
     """Account for the errors of a slice step."""
-    return (account._replace(tables=(_ratio_table(trials, "Jacobian"),)) for account in _of_level(trials, count))
-
-
-def _of_level(trials: Sequence[Trial], count: str) -> Iterator[Account]:
-    moves, density = [move for trial in trials for move in trial.moves], trials[0].probe.terms.density
-    for account in _hastings(moves, count, density):
-        if account.mistake == "missing Jacobian":
-            evidence = f"it slices on another scale, but the density that it slices lacks the Jacobian, {count}"
-            yield Account(evidence, account.mistake, "the missing term is the log of d(variable) / d(sliced value)")
-    yield from _terms(trials, moves, count, drawn=False)
-    yield Account(
+    tables, density = (_ratio_table(trials, "Jacobian"),), trials[0].probe.terms.density
+    if any(account.mistake == "missing Jacobian" for account in _hastings(trials, count)):
+        evidence = f"it slices on another scale, but the density that it slices lacks the Jacobian, {count}"
+        advice = "the missing term is the log of d(variable) / d(sliced value)"
+        return Account(evidence, "missing Jacobian", advice, tables)
+    account = _terms(trials, count, drawn=False) or Account(
         f"the log chance that a point lies in its slice is off by up to {_worst(trials):.2g} {count}",
         help=f"the level must be the log density minus an exponential draw, and the density must be `{density}`'s",
     )
+    return account._replace(tables=tables)
 
 
-def of_draw(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def of_draw(trials: Sequence[Trial], count: str) -> Account:
     """Account for the errors of a direct draw."""
     fitted = by_parameters(trials, count)
     if fitted and fitted.mistake:
-        yield fitted
-    for account in _terms(trials, [move for trial in trials for move in trial.moves], count, drawn=True):
-        yield account._replace(tables=fitted.tables, trial=fitted.trial) if fitted else account
+        return fitted
+    if account := _terms(trials, count, drawn=True):
+        return account._replace(tables=fitted.tables, trial=fitted.trial) if fitted else account
     if fitted:
-        yield fitted
+        return fitted
     density = trials[0].probe.terms.density
-    yield Account(f"the log density of its draws differs from `{density}` by up to {_worst(trials):.2g} {count}")
+    return Account(f"the log density of its draws differs from `{density}` by up to {_worst(trials):.2g} {count}")
 
 
-def of_odds(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def of_odds(trials: Sequence[Trial], count: str) -> Account:
     """Account for the errors of a direct discrete draw."""
     moves, tables = [move for trial in trials for move in trial.moves if move.y is not move.x], _odds(trials, "drawn")
     errors, actual = np.array([(move.error, move.actual) for move in moves]).T
     if (factor := _multiple(errors, actual)) is not None:
-        yield Account(f"its log odds are {1 + factor[0]:.3g} times the right ones, {count}", tables=tables)
-    yield Account(f"its odds are off by a factor of up to {_factor(trials)}, {count}", tables=tables)
+        return Account(f"its log odds are {1 + factor[0]:.3g} times the right ones, {count}", tables=tables)
+    return Account(f"its odds are off by a factor of up to {_factor(trials)}, {count}", tables=tables)
 
 
-def of_matrix(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def of_matrix(trials: Sequence[Trial], count: str) -> Account:
     """Account for the errors of a discrete step."""
-    yield Account(
+    return Account(
         f"by its exact transition probabilities, one step changes the posterior odds of a state by a factor of up to "
         f"{_factor(trials)}, {count}",
         tables=_odds(trials, "after one step"),
@@ -148,7 +142,8 @@ def _multiple(errors: Floats, *terms: Floats) -> Floats | None:
     return coefficients if equal(design @ coefficients, errors) else None
 
 
-def _hastings(moves: Sequence[Move], count: str, density: str) -> Iterator[Account]:
+def _hastings(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+    moves, density = [move for trial in trials for move in trial.moves], trials[0].probe.terms.density
     errors, actual = np.array([m.error for m in moves]), np.array([m.actual for m in moves])
     hastings = np.array([m.hastings or 0.0 for m in moves])
     if equal(errors, -2 * (actual + hastings)) or equal(errors, -2 * actual):
@@ -175,14 +170,15 @@ def _hastings(moves: Sequence[Move], count: str, density: str) -> Iterator[Accou
         yield Account(f"the log acceptance ratio is off by {fitted[0]:+.2f} x {shown} {count}")
 
 
-def _terms(trials: Sequence[Trial], moves: Sequence[Move], count: str, *, drawn: bool) -> Iterator[Account]:
+def _terms(trials: Sequence[Trial], count: str, *, drawn: bool) -> Account | None:
     """Look for one or two fixed terms by which the update's log density differs from ``log_joint``."""
+    moves = [move for trial in trials for move in trial.moves]
     errors, probe = np.array([move.error for move in moves]), trials[0].probe
     moved = np.concatenate([changed(move.x, move.y) for move in moves if abs(move.error) > probe.tolerance])
     names = [name for name, part in probe.parts.items() if np.any((moved >= part.start) & (moved < part.stop))]
     candidates = [*((text,) for text in TERMS), *FAMILIES.values()] if len(names) == 1 else []
     if (factor := _multiple(errors, np.array([move.actual for move in moves]))) is not None:
-        yield Account(f"it acts as if {probe.terms.level} were multiplied by {round(1 + factor[0], 6):z.3g}, {count}")
+        return Account(f"it acts as if {probe.terms.level} were multiplied by {round(1 + factor[0], 6):z.3g}, {count}")
     # A difference that is the same whatever the data can only come from the prior.
     varied = not same(probe.case.data, trials[-1].probe.case.data)
     for chosen in (terms for terms in candidates if len(terms) < len(trials)):
@@ -193,12 +189,12 @@ def _terms(trials: Sequence[Trial], moves: Sequence[Move], count: str, *, drawn:
         evidence = f"it acts as if `{probe.terms.density}` had the extra term `{formula}`{summed} {count}"
         if chosen == ("log({})",) and drawn:
             advice = f"the exponent of `{names[0]}` in the density that it draws from is off by {factors[0]:+.3g}"
-            yield Account(evidence, "shape off by a constant", advice)
-        elif varied:
+            return Account(evidence, "shape off by a constant", advice)
+        if varied:
             advice = f"the difference is the same whatever the data, so look at how the prior of `{names[0]}` enters"
-            yield Account(evidence, "term dropped or counted twice", advice)
-        else:
-            yield Account(evidence)
+            return Account(evidence, "term dropped or counted twice", advice)
+        return Account(evidence)
+    return None
 
 
 def _factor(trials: Sequence[Trial]) -> str:

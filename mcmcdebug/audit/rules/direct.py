@@ -5,7 +5,7 @@ is read off the draws.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -138,7 +138,7 @@ def _suspects(drawing: Drawing, result: Trial) -> list[int]:
 def _error_along(drawing: Drawing, axes: np.ndarray) -> float:
     points = np.zeros((2, drawing.size))
     points[1, axes] = SPREAD
-    return _compare(drawing, points, densities.measure(drawing, points)[0]).error
+    return _measured(drawing, points).error
 
 
 def _section(drawing: Drawing, t: Floats, axis: int) -> Section:
@@ -173,10 +173,10 @@ def _distance(line: Section) -> float:
     return float(np.nan_to_num(np.abs(wanted / wanted[-1] - drawn / drawn[-1]).max(), nan=1.0))
 
 
-def _of_pile(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def _of_pile(trials: Sequence[Trial], count: str) -> Account:
     probe, [move] = trials[0].probe, trials[0].moves
     index = int(changed(move.x, move.y)[0])
-    yield Account(
+    return Account(
         f"{move.error / PILE:.1%} of its draws of `{probe.name(index)}` are exactly {move.y[index]:.4g}, "
         f"where `{probe.terms.density}` has no such pile; they pile up {count}",
         "clipped draw",

@@ -3,7 +3,7 @@
 A step need not be reversible, so this proves nothing. It says where to look if sampling then finds a fault.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -51,16 +51,16 @@ def _ever_falls(attempt: Attempt, forth: Proposal) -> bool:
     return any(probe.log_p(end) < probe.log_p(probe.x) for end in ends)
 
 
-def explain(trials: Sequence[Trial], count: str) -> Iterator[Account]:
+def explain(trials: Sequence[Trial], count: str) -> Account:
     """Say which half of the step bars the way."""
     probe, move = trials[0].probe, trials[0].moves[0]
     if all(trial.moves[0].hastings is not None for trial in trials):
-        yield Account(
+        return Account(
             f"it accepted no move that lowers `{probe.terms.density}`, whatever the uniform number, {count}",
             help="look at the comparison that accepts: its two sides, and whether both are logs",
         )
     index = int(changed(move.x, move.y)[np.argmax(np.abs(move.y - move.x)[changed(move.x, move.y)])])
-    yield Account(
+    return Account(
         f"it moves `{probe.name(index)}` from {move.x[index]:.4g} to {move.y[index]:.4g}, "
         f"but no draw was found that undoes such a move, {count}",
         help="every move needs a way back, which either the proposal or the comparison that accepts it bars",
