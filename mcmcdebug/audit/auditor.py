@@ -144,14 +144,14 @@ def audit(context: Context, group: UpdateGroup, *, wide: bool = True) -> Audit:
     return result
 
 
-def glance(context: Context, group: UpdateGroup) -> Audit:
-    """Return the first trial of a group, or its first few attempts if none gives one."""
+def glance(context: Context, group: UpdateGroup) -> Trial | None:
+    """Return the first trial of a group, if its first few attempts give one."""
     auditor, prior = auditor_of(context, group), require_structure(context).prior
     with preserved(context.user.private_streams):
         for turn, case in enumerate(context.once(states.in_order, prior)[: 2 * FEWEST]):
             if isinstance(outcome := auditor.attempt(prior, turn, case)[0], Trial):
-                return Audit(group, [outcome])
-    return Audit(group)
+                return outcome
+    return None
 
 
 def first_suspect(context: Context, groups: Sequence[UpdateGroup]) -> UpdateGroup | None:

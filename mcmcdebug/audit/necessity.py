@@ -49,10 +49,10 @@ def stands_alone(context: Context, group: UpdateGroup, *, uses_all: bool) -> boo
         return False
     for other in (other for other in structure.groups if other.name != group.name and other.variables):
         seen = glance(context, other)
-        if not seen.trials or seen.failures:
+        if seen is None or seen.failed:
             return False
         follows = other.own in later and not (uses_all and set(other.variables).isdisjoint(group.variables))
-        if follows and any(move.hastings is None for trial in seen.trials for move in trial.moves):
+        if follows and any(move.hastings is None for move in seen.moves):
             return False
     return True
 
