@@ -1,14 +1,13 @@
 """For a small discrete state: can the sweep reach everything, does it cycle, and how fast does it mix?"""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from mcmcdebug.audit.auditor import auditor_of
 from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
 from mcmcdebug.audit.rules import matrix
-from mcmcdebug.core.results import Entry, Finding, Record, Witness, with_entry
+from mcmcdebug.core.results import Entry, Record, Witness, fault, warning, with_entry
 from mcmcdebug.core.values import Floats, flatten, quoted, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import in_order_of_appearance, require_model, small_samples
@@ -28,8 +27,6 @@ UNREAD_DATA = (
     "`log_joint` never reads the data, which may rule that state out",
     "have `log_joint` return -inf at states that the data rule out",
 )
-
-_finding = partial(Finding, culprit="sampler", kind="search")
 
 
 def ergodicity(context: Context, structure: SamplerStructure) -> Iterator[Record]:
@@ -64,8 +61,9 @@ def _records(chain: matrix.Transitions, others: list[Floats], context: Context) 
     if lost and any(tied_to_data(context, name) for name in variables):
         return
     if lost:
-        finding = _finding(
-            severity="fault",
+        finding = fault(
+            kind="search",
+            culprit="sampler",
             witness=Witness("law", *(UNREAD_DATA if ignores_data(context) else ())),
             code="reducible",
             variables=variables,
@@ -80,8 +78,9 @@ def _records(chain: matrix.Transitions, others: list[Floats], context: Context) 
         yield finding
         yield Entry("sampler", "failed", finding.evidence[0])
     elif (period := chain.period()) > 1:
-        finding = _finding(
-            severity="warning",
+        finding = warning(
+            kind="search",
+            culprit="sampler",
             code="periodic",
             variables=variables,
             message=f"the sampler is periodic: it can return to a state only after a multiple of {period} sweeps",

@@ -8,7 +8,7 @@ from typing import TypeVar
 from mcmcdebug.checks import registry
 from mcmcdebug.core.codes import FAILURES, Code
 from mcmcdebug.core.marks import Line, marked_source
-from mcmcdebug.core.results import Comparison, Finding, Source, Witness
+from mcmcdebug.core.results import Comparison, Finding, Source, Witness, fault
 from mcmcdebug.core.values import quoted
 from mcmcdebug.pipeline.evidence import Evidence, Subject
 from mcmcdebug.pipeline.witness import admit, strongest
@@ -71,10 +71,10 @@ def _blame_sampler(suspects: Sequence[Subject], evidence: Evidence, *, explained
     return [_blame_sweep(sweep, evidence) for sweep in suspects if updates_pass and not explained]
 
 
-def _with_caches(fault: Finding, findings: Sequence[Finding]) -> Finding:
+def _with_caches(blamed: Finding, findings: Sequence[Finding]) -> Finding:
     """A value that was only suspected of being stale is the likeliest reason why updates fail together."""
     stale = [finding.message for finding in findings if finding.code == "stale_cache"]
-    return replace(fault, evidence=(*fault.evidence, *stale)) if fault.culprit == "sampler" else fault
+    return replace(blamed, evidence=(*blamed.evidence, *stale)) if blamed.culprit == "sampler" else blamed
 
 
 def _first(values: Iterable[Value | None]) -> Value | None:
@@ -84,8 +84,7 @@ def _first(values: Iterable[Value | None]) -> Value | None:
 def _finding(
     code: str, culprit: str, message: str, advice: str, comparisons: Sequence[Comparison], *more: str
 ) -> Finding:
-    return Finding(
-        severity="fault",
+    return fault(
         witness=strongest(comparisons),
         kind="math",
         check=comparisons[0].check,
@@ -117,10 +116,11 @@ def _blame_update(subject: Subject, evidence: Evidence) -> Finding:
         more.append(
             f"it was tested with {quoted(subject.facts.partners)}, without which it need not keep the posterior"
         )
-    message = _headline(subject, variables, settled=_is_settled(subject, evidence))
+    settled = _is_settled(subject, evidence)
+    message = _headline(subject, variables, settled=settled)
     advice = _first(c.help for c in seen) or _advice(subject, evidence)
     finding = _placed(_finding(Code.WRONG_LAW, name, message, advice, seen, *more), seen)
-    finding = replace(finding, variables=variables, settled=_is_settled(subject, evidence))
+    finding = replace(finding, variables=variables, settled=settled)
     if not subject.facts.deterministic:
         return finding
     return replace(
@@ -323,17 +323,17 @@ def _merged(findings: Sequence[Finding]) -> list[Finding]:
     """Drop repeats, and fold what else is said of a culprit into the fault that it helps to explain."""
     kept: dict[tuple[str, str], Finding] = {}
     for finding in findings:
-        fault = next((key for key, f in kept.items() if f.culprit == finding.culprit and f.severity == "fault"), None)
-        if fault and _explains(finding, kept[fault]):
-            kept[fault] = replace(kept[fault], evidence=(*kept[fault].evidence, finding.message))
+        main = next((key for key, f in kept.items() if f.culprit == finding.culprit and f.severity == "fault"), None)
+        if main and _explains(finding, kept[main]):
+            kept[main] = replace(kept[main], evidence=(*kept[main].evidence, finding.message))
         else:
             kept.setdefault((finding.culprit, finding.message), finding)
     return list(kept.values())
 
 
-def _explains(finding: Finding, fault: Finding) -> bool:
+def _explains(finding: Finding, main: Finding) -> bool:
     if finding.severity == "warning":
         return registry.get(finding.check).warnings_explain
     # Once an update is known to leave the support, whatever fails out there is the same fault again.
-    leaves_support = (fault.check, fault.code) == ("contract", Code.WRONG_LAW)
+    leaves_support = (main.check, main.code) == ("contract", Code.WRONG_LAW)
     return finding.code == "prerequisite" or (leaves_support and finding.code in FAILURES)

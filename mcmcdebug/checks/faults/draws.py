@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -161,15 +161,8 @@ def _fit_disagrees(context: Context, search: LongRuns) -> Iterator[Record]:
     evidence = [f"on {which} data set, {w.evidence[0]}" for which, w in zip(("one", "another"), witnesses, strict=True)]
     yield Entry(whole, "failed", evidence[0])
     cause, remedy = _cause(context)
-    yield Comparison(
-        subject=_mover(context, variables[0], or_cleared=True) or whole,
-        variables=variables,
-        agrees=False,
-        evidence=(*evidence, *cause, records.APPROXIMATE),
-        help=remedy,
-        hint=hint,
-        witness=Witness("test"),
-    )
+    seen = disagreeing(worst, _mover(context, variables[0], or_cleared=True) or whole)
+    yield replace(seen, evidence=(*evidence, *cause, records.APPROXIMATE), help=remedy, hint=hint)
 
 
 def _cause(context: Context) -> tuple[list[str], str | None]:

@@ -4,7 +4,7 @@ Where the user declares no greedy form, one is derived from the update's own ide
 it: of the states that a trial looks at, it takes the one that the update favours most.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ from mcmcdebug.audit.measure.probe import Probe, Rejected, Unauditable, Unmeasur
 from mcmcdebug.audit.steering import Steering
 from mcmcdebug.audit.trial import Trial
 from mcmcdebug.checks.check import Check, Explanation, Sides
-from mcmcdebug.core.results import Comparison, Entry, Plot, Record, Series, Witness
+from mcmcdebug.core.results import Comparison, Entry, Plot, Record, Series, Witness, disagreement
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.values import ROUNDING, Case, Params, show
 from mcmcdebug.execution.context import Context
@@ -48,7 +48,7 @@ class _Climber:
     steps: int = 0
     short: int = 0
     reason: str = ""
-    fall: Comparison | None = None
+    fall: tuple[Entry, Comparison] | None = None
 
     @property
     def active(self) -> bool:
@@ -65,11 +65,8 @@ def run(context: Context) -> Iterator[Record]:
     if all(climber.reason for climber in climbers):
         yield from (Entry(climber.group.name, "skipped", climber.reason) for climber in climbers)
         return
-    yield from _climbs(context, climbers, _starts(context, structure))
-
-
-def _climbs(context: Context, climbers: list[_Climber], starts: Iterable[Case]) -> Iterator[Record]:
-    # They are too short to be worth sending to workers.
+    starts = _starts(context, structure)
+    # The climbs are too short to be worth sending to workers.
     results = (_climb(context.user, context.rng("greedy", at), climbers, start) for at, start in enumerate(starts))
     traces, climbs = zip(*results, strict=True)
     for own in zip(*climbs, strict=True):
@@ -82,8 +79,7 @@ def _records(own: Sequence[_Climber]) -> Iterator[Record]:
     """Sum up one group's steps in all the climbs."""
     name, steps = own[0].group.name, sum(climber.steps for climber in own)
     if falls := [climber.fall for climber in own if climber.fall]:
-        yield Entry(name, "failed", falls[0].evidence[0])
-        yield falls[0]
+        yield from falls[0]
     elif steps < FEWEST_STEPS:
         reasons = (climber.reason for climber in own if climber.reason)
         yield Entry(name, "skipped", next(reasons, _no_mode("too few of its steps could be steered")))
@@ -164,21 +160,14 @@ def _step(user: UserCode, climber: _Climber, case: Case, rng: np.random.Generato
     return None
 
 
-def _fall(group: UpdateGroup, case: Case, trace: list[float]) -> Comparison:
+def _fall(group: UpdateGroup, case: Case, trace: list[float]) -> tuple[Entry, Comparison]:
     evidence = (
         f"run greedily, `{group.name}` lowers the log joint by {trace[-2] - trace[-1]:.3g} at step {len(trace) - 1}, "
         f"from {trace[-2]:.6g} to {trace[-1]:.6g}"
     )
-    return Comparison(
-        subject=group.name,
-        variables=group.variables,
-        agrees=False,
-        witness=Witness("event"),
-        evidence=(evidence,),
-        help="a greedy step can only go up; look for a flipped sign or an inverted ratio",
-        state=show(*case),
-        plots=(_plot(trace, fell=True),),
-    )
+    advice = "a greedy step can only go up; look for a flipped sign or an inverted ratio"
+    details = {"help": advice, "state": show(*case), "plots": (_plot(trace, fell=True),)}
+    return disagreement(group.name, group.variables, Witness("event"), evidence, **details)
 
 
 def _plot(trace: list[float], *, fell: bool = False) -> Plot:
