@@ -140,7 +140,7 @@ def _path(steering: Steering, start: Start) -> set[Hashable]:
         probe = steering.probe(start.case, start.memory)
         with _lines_run() as lines:
             trace = probe.run(probe.x, start.tape)
-        return {*lines, *(draw.site for draw in trace.draws)}
+        return {*lines, *trace.sites}
     return set()
 
 

@@ -80,7 +80,7 @@ class Steering:
         """
         if _is_sure_to_stay(attempt):
             raise Rejected("it does not move from the states that were tried")
-        path = attempt.probe.depth, frozenset(draw.site for draw in attempt.trace.draws)
+        path = attempt.probe.depth, frozenset(attempt.trace.sites)
         doubts: list[Trial] = []
         reasons: list[Unmeasurable] = []
         for rule in sorted(RULES, key=lambda rule: rule is not self._suited.get(path)):

@@ -110,7 +110,7 @@ class Drawing:
         if t.tobytes() not in self._runs:
             self._runs[t.tobytes()] = self.probe.run(self.probe.x, self.tape.set(self.keys, t))
         trace = self._runs[t.tobytes()]
-        if trace.resized is not None or trace.outcome[1] != self.trace.outcome[1]:
+        if trace.resized is not None or trace.sites != self.trace.sites:
             raise Unmeasurable("the number of its draws varies")
         return trace
 

@@ -88,13 +88,13 @@ class Roles:
         """Settle the role of each new site in some runs."""
         draws = {draw.site: draw for _, trace in looks for draw in trace.draws if draw.site not in self._settled}
         for site, draw in draws.items():
-            moving = [(tape, trace) for tape, trace in looks if _passes(trace, site) and probe.moves(trace)]
+            moving = [(tape, trace) for tape, trace in looks if site in trace.sites and probe.moves(trace)]
             if self.is_value(draw) or (draw.law.compared and any(_is_smooth(probe, *m, site) for m in moving[:3])):
                 self._values.add(site)
                 self._recorder.noting.discard(site)
                 self.opens.pop(site, None)
             elif site not in self.opens:
-                self.opens[site] = _opening(probe, [tape for tape, trace in looks if _passes(trace, site)], site)
+                self.opens[site] = _opening(probe, [tape for tape, trace in looks if site in trace.sites], site)
                 self._recorder.noting.add(site)
             if moving or not draw.law.compared:
                 self._settled.add(site)
@@ -134,10 +134,6 @@ def _require_steered(probe: Probe, looks: Sequence[Look]) -> None:
 def _plain(probe: Probe, trace: Trace) -> bool:
     """Tell whether a run is a single draw of values, which needs no longer look."""
     return len(trace.draws) == 1 and not trace.draws[0].law.compared and probe.moves(trace)
-
-
-def _passes(trace: Trace, site: int) -> bool:
-    return any(draw.site == site for draw in trace.draws)
 
 
 def _is_smooth(probe: Probe, tape: Tape, trace: Trace, site: int) -> bool:

@@ -67,9 +67,14 @@ class Trace(NamedTuple):
         return [key for draw in self.draws for key in draw.keys]
 
     @property
+    def sites(self) -> tuple[int, ...]:
+        """The places that drew, in order."""
+        return tuple(draw.site for draw in self.draws)
+
+    @property
     def outcome(self) -> tuple[bytes, tuple[int, ...]]:
         """What tells one path from another: the result, and the sites that were passed."""
-        return self.y.tobytes(), tuple(draw.site for draw in self.draws)
+        return self.y.tobytes(), self.sites
 
     def draw_of(self, key: Key) -> Draw:
         """Return the draw that took an entry."""

@@ -135,7 +135,7 @@ class Proposal:
 
         def same(other: float) -> bool:
             again = self.run_with([key], [other])
-            return again.outcome[1] == trace.outcome[1] and not changed(trace.y, again.y).size
+            return again.sites == trace.sites and not changed(trace.y, again.y).size
 
         ends, hints = [], [*paths.noted(trace, key), *guesses]
         for side in (-1.0, 1.0):

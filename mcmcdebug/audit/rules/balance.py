@@ -168,7 +168,7 @@ def _distinct(found: Iterator[Proposal]) -> Iterator[Proposal]:
 
 
 def _same(a: Proposal, b: Proposal) -> bool:
-    alike = a.keys == b.keys and np.allclose(a.t, b.t, atol=1e-5) and a.trace.outcome[1] == b.trace.outcome[1]
+    alike = a.keys == b.keys and np.allclose(a.t, b.t, atol=1e-5) and a.trace.sites == b.trace.sites
     return alike and _same_choices(a, b)
 
 
@@ -203,7 +203,7 @@ def _choices(proposal: Proposal, box: Box, other: Proposal) -> Box:
 
 def _has_accept_step(proposal: Proposal, other: Proposal) -> bool:
     """Tell whether it ends in a switch, and does not stop short of the other, as it does at ``gain > 0 or ...``."""
-    sites, others = proposal.trace.outcome[1], other.trace.outcome[1]
+    sites, others = proposal.trace.sites, other.trace.sites
     stops_short = len(sites) < len(others) and others[: len(sites)] == sites
     return bool(sites) and not proposal.roles.is_value(proposal.trace.draws[-1]) and not stops_short
 

@@ -69,6 +69,6 @@ def forgets(attempt: Attempt, forth: Proposal) -> bool:
     for _ in range(FORGETTING_TAPES):
         tape = attempt.fresh_tape().set(choices, forth.tape.at(choices))
         a, b = here.run(here.x, tape), there.run(there.x, tape)
-        if changed(a.y, b.y).size or a.outcome[1] != b.outcome[1] or not here.moves(a) or not there.moves(b):
+        if changed(a.y, b.y).size or a.sites != b.sites or not here.moves(a) or not there.moves(b):
             return False
     return True

@@ -40,7 +40,7 @@ def trial(attempt: Attempt) -> Trial | None:
         for level in roles.switches(trace):
             with suppress(Unmeasurable):
                 result = _measure(attempt, tape, trace, level)
-                attempt.steering.worked.add((RULE, trace.outcome[1]))
+                attempt.steering.worked.add((RULE, trace.sites))
                 return replace(result, rule=RULE, left_out=BRACKET)
         tried = True
     if not tried:
@@ -53,12 +53,12 @@ def _first_tries(attempt: Attempt) -> Iterator[tuple[Tape, Trace]]:
     runs = []
     for tape in (attempt.fresh_tape() for _ in range(TAPES)):
         trace = attempt.probe.run(attempt.probe.x, tape)
-        if (RULE, trace.outcome[1]) in attempt.steering.worked:
+        if (RULE, trace.sites) in attempt.steering.worked:
             yield tape, trace
         runs.append((tape, trace))
     lengths = {len(trace.draws) for _, trace in runs}
     for tape, trace in runs if len(lengths) > 1 else ():
-        if len(trace.draws) == min(lengths) and (RULE, trace.outcome[1]) not in attempt.steering.worked:
+        if len(trace.draws) == min(lengths) and (RULE, trace.sites) not in attempt.steering.worked:
             yield tape, trace
 
 

@@ -39,7 +39,7 @@ def _trial(cutter: Cutter, attempt: Attempt) -> Trial | None:
 
 def _cut_and_audit(attempt: Attempt, cutter: Cutter) -> Trial | None:
     steering = attempt.steering
-    misses = [(cutter, attempt.probe.depth, frozenset(d.site for d in attempt.trace.draws), n) for n in range(PATIENCE)]
+    misses = [(cutter, attempt.probe.depth, frozenset(attempt.trace.sites), n) for n in range(PATIENCE)]
     if misses[-1] in steering.dead_ends:
         return None
     results = []

@@ -95,7 +95,7 @@ def by_owner(attempt: Attempt) -> Iterator[Part]:
     if len(attempt.probe.x) < 2:
         return
     tape, trace = _lively(attempt)
-    owners, sites = Owners(attempt, Calls, tape, trace), [draw.site for draw in trace.draws]
+    owners, sites = Owners(attempt, Calls, tape, trace), trace.sites
     covered: set[int] = set()
     for site in dict.fromkeys(sites):
         if site in covered:
@@ -105,8 +105,9 @@ def by_owner(attempt: Attempt) -> Iterator[Part]:
         end = next((i for i in range(chosen + 1, min(len(sites), chosen + LONGEST)) if owners.is_cut(i)), None)
         if not first and end is None:
             return
-        covered |= set(sites[first:end])
-        stops = frozenset() if end is None else frozenset({sites[first], *sites[end:]}) - _inner(sites[first:end])
+        own = set(sites[first:end])
+        covered |= own
+        stops = frozenset() if end is None else (frozenset(sites[end:]) - own) | {sites[first]}
         yield owners.part(Calls(first, stops), first, end)
 
 
@@ -123,10 +124,6 @@ def _telling(options: list[int], trace: Trace, attempt: Attempt) -> list[int]:
     # A label that no score can flip looks like a spare draw, which casts doubt on all that follow it.
     stuck = next((index for index in options if chances[index] < ndtr(-FLIPPING)), math.inf)
     return [index for index in reversed(in_doubt) if index < stuck] or in_doubt
-
-
-def _inner(sites: Sequence[int]) -> set[int]:
-    return set(sites) - {sites[0]}
 
 
 def by_element(attempt: Attempt) -> Iterator[Part]:

@@ -25,7 +25,7 @@ def by_accept_step(attempt: Attempt) -> Iterator[Part]:
     quiet, sites = found
     starts = [site for site in sites if site in openers]
     accepted = probe.run(probe.x, roles.opened(attempt.fresh_tape(0.3)))
-    if len(starts) < 2 or sum(draw.site in openers for draw in accepted.draws) != len(starts):
+    if len(starts) < 2 or sum(site in openers for site in accepted.sites) != len(starts):
         return
     around = Surroundings(quiet, quiet, NOTHING, NOTHING, quiet=True)
     for opener in dict.fromkeys(starts):
@@ -72,14 +72,13 @@ def _openers(attempt: Attempt) -> frozenset[int] | None:
     """Return the sites at which a step begins: the first, and those that follow an accept step."""
     probe, roles = attempt.probe, attempt.roles
     refused = roles.opened(attempt.fresh_tape(2.0), -1.0)
-    draws = probe.run(probe.x, refused).draws
-    switches = [draw for draw in draws if not roles.is_value(draw) and draw.law is not INTEGER]
+    trace = probe.run(probe.x, refused)
+    switches = [draw for draw in trace.draws if not roles.is_value(draw) and draw.law is not INTEGER]
     if len(switches) < 2 or any(draw.size > 1 for draw in switches):
         return None
     gates = {site for site in {draw.site for draw in switches} if _decides(attempt, refused, site)}
-    sites = [draw.site for draw in draws]
-    openers = frozenset({sites[0]} | {b for a, b in pairwise(sites) if a in gates})
-    return openers if _are_whole_steps(sites, openers, gates) else None
+    openers = frozenset({trace.sites[0]} | {b for a, b in pairwise(trace.sites) if a in gates})
+    return openers if _are_whole_steps(trace.sites, openers, gates) else None
 
 
 def _decides(attempt: Attempt, refused: Tape, site: int) -> bool:
@@ -103,7 +102,7 @@ def _are_whole_steps(sites: Sequence[int], openers: frozenset[int], gates: set[i
     return closed == openers
 
 
-def _quiet(attempt: Attempt) -> tuple[Tape, list[int]] | None:
+def _quiet(attempt: Attempt) -> tuple[Tape, Sequence[int]] | None:
     """Find a tape on which the whole call does nothing, and the sites that it passes."""
     probe, roles = attempt.probe, attempt.roles
     values = {draw.site for draw in attempt.trace.draws if roles.is_value(draw)}
@@ -113,5 +112,5 @@ def _quiet(attempt: Attempt) -> tuple[Tape, list[int]] | None:
         tape = tape.fill({site: float(attempt.rng.standard_normal()) for site in picks})
         with suppress(Unmeasurable):
             if not probe.moves(trace := probe.run(probe.x, tape)):
-                return tape, [draw.site for draw in trace.draws]
+                return tape, trace.sites
     return None
