@@ -12,7 +12,6 @@ from mcmcdebug.audit.trial import Trial
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.marks import MOST_MARKED, Line, marked_source
 from mcmcdebug.core.results import Comparison, Finding
-from mcmcdebug.core.values import Case
 from mcmcdebug.execution.context import Context
 from mcmcdebug.fixes import slips
 from mcmcdebug.fixes.edit import Edit
@@ -244,5 +243,5 @@ class _Step:
 
     def _proved(self, edit: Edit) -> str | None:
         sharing = [other for other, lines in self._others_lines.items() if edit.line in lines]
-        failed: list[Case] = [trial.probe.case for trial in self.trials]
+        failed = [trial.probe.case for trial in self.trials]
         return prove(self.context, self.experiments, edit, [self.group, *sharing], failed)

@@ -54,7 +54,10 @@ def _result(name: str, log: CheckLog, findings: Sequence[Finding]) -> CheckResul
     """Give a check its worst status. It passes only if something was really tested."""
     entries = _entries(log, findings)
     plots = tuple(record for record in log.records if isinstance(record, Plot))
-    reasons = _headlines(finding for finding in findings if finding.check == name)
+    reasons: dict[Status, str] = {}  # the first that is given for each status
+    for finding in findings:
+        if finding.check == name and finding.severity != "note":
+            reasons.setdefault("failed" if finding.severity == "fault" else "warned", finding.message)
     if log.ended:
         reasons.setdefault(*log.ended)
     for entry in entries:
@@ -69,12 +72,3 @@ def _entries(log: CheckLog, findings: Sequence[Finding]) -> tuple[Entry, ...]:
         return entries
     # What the check saw did not pass the gate.
     return tuple(replace(entry, status="warned") if entry.status == "failed" else entry for entry in entries)
-
-
-def _headlines(findings: Iterable[Finding]) -> dict[Status, str]:
-    """Return the first fault's and the first warning's headline, by the status that each gives its check."""
-    headlines: dict[Status, str] = {}
-    for finding in findings:
-        if finding.severity != "note":
-            headlines.setdefault("failed" if finding.severity == "fault" else "warned", finding.message)
-    return headlines

@@ -51,11 +51,6 @@ OTHER_DATA_SETS = 4
 BATCH, FEWEST_BATCHES = 25, 50
 
 
-def run(context: Context) -> Iterator[Record]:
-    """Test the whole run."""
-    yield from examine(context, "fit")
-
-
 def examine(context: Context, subject: str, hint: Mapping[str, float] | None = None) -> Iterator[Record]:
     """Test ``fit``. With a `hint`, this is the second look that a diagnosis asked for."""
     if context.user.updates:
@@ -316,7 +311,7 @@ def _rank_plot(sample: Sample) -> Plot:
 
 CHECK = Check(
     name="calibration",
-    run=run,
+    run=partial(examine, subject="fit"),
     sampler="fit",
     weight=10,
     compares=Sides.SAMPLER_AND_SIMULATE,

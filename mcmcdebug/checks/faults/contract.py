@@ -42,7 +42,13 @@ def run(context: Context) -> Iterator[Record]:
         return
     yield from _updates(context) if user.updates else _fit(context, prior)
     if user.seeding.by_load or user.seeding.keys or user.seeding.by_fit:
-        yield _seeds_itself("`load`" if user.updates else "`fit`", user.whole)
+        function = "load" if user.updates else "fit"
+        yield note(
+            code="seeds_itself",
+            culprit=user.whole,
+            message=f"`{function}` seeds its own generator, so we mixed a fresh seed into it on each call",
+            help="that is no fault, but your own chains will share their noise unless each gets another seed",
+        )
     if memos := quoted(dict.fromkeys(slot.variable.name for slot in user.guard.memos.slots)):
         yield note(
             code="keeps_first_data",
@@ -62,15 +68,6 @@ def _fit(context: Context, prior: PriorSample) -> Iterator[Record]:
             help=f"the variables are {quoted(prior.variables)}",
         )
     yield Entry("fit", "passed", "returns finite draws")
-
-
-def _seeds_itself(function: str, culprit: str) -> Finding:
-    return note(
-        code="seeds_itself",
-        culprit=culprit,
-        message=f"{function} seeds its own generator, so we mixed a fresh seed into it on each call",
-        help="that is no fault, but your own chains will share their noise unless each gets another seed",
-    )
 
 
 def _updates(context: Context) -> Iterator[Record]:
@@ -149,10 +146,13 @@ def _constants(structure: SamplerStructure) -> Iterator[Record]:
 
 def _update(context: Context, structure: SamplerStructure, group: UpdateGroup) -> Iterator[Record]:
     name, seen = group.name, structure.traits[group.name]
+    passed, outside = "runs, and returns finite values", None
     try:
         if error := seen.error or _repeated_noise(context, structure, group):
             raise error
-        outside = _leaves_support(context, structure, group)
+        if _support_is_testable(context, structure, group):
+            passed += " in the support"
+            outside = _leaves_support(context, structure, group)
     except UserCodeError as failed:
         yield replace(failure(failed, "contract"), variables=group.variables)
         yield Entry(name, "failed", failed.problem)
@@ -160,14 +160,8 @@ def _update(context: Context, structure: SamplerStructure, group: UpdateGroup) -
     if outside:
         yield from _outside(context, group, outside)
     else:
-        yield Entry(name, "passed", _what_passed(context, structure, group))
+        yield Entry(name, "passed", passed)
         yield from _traits(name, seen)
-
-
-def _what_passed(context: Context, structure: SamplerStructure, group: UpdateGroup) -> str:
-    if _support_is_testable(context, structure, group):
-        return "runs, and returns finite values in the support"
-    return "runs, and returns finite values"
 
 
 def _repeated_noise(context: Context, structure: SamplerStructure, group: UpdateGroup) -> UserCodeError | None:
@@ -205,8 +199,6 @@ def _support_is_testable(context: Context, structure: SamplerStructure, group: U
 
 def _leaves_support(context: Context, structure: SamplerStructure, group: UpdateGroup) -> Case | None:
     """Return a state outside the support to which the group has moved from inside."""
-    if not _support_is_testable(context, structure, group):
-        return None
     results = _results(context, structure, group)
     return next((after for after in results if _is_outside(context, structure.prior, group, after)), None)
 
