@@ -52,6 +52,15 @@ class Slot:
         """Those that it holds now."""
         return numbers_in(self.variable.get())
 
+    @property
+    def content(self) -> Any:
+        """What it holds now. An array that is filled in place gives a dict of the entries that have been written."""
+        value, held = self.variable.get(), self._held
+        if value is not self.variable.value or not isinstance(held, np.ndarray) or held.dtype.kind not in "biuf":
+            return value
+        written = np.flatnonzero(~np.isclose(value, held, rtol=0, atol=0, equal_nan=True))
+        return dict(zip(written.tolist(), value.flat[written], strict=True))
+
     def now(self) -> "Slot":
         """Return the same variable, as it is now."""
         return Slot(self.variable._replace(value=self.variable.get()))

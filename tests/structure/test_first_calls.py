@@ -58,6 +58,13 @@ KEPT_IN = {
         def total(y):
             return kept.setdefault(id(y), y.sum())
     """,
+    "an array": """
+        import numpy as np
+        kept = np.full(3, np.nan)
+        def total(y):
+            kept[0] = y.sum() if np.isnan(kept[0]) else kept[0]
+            return kept[0]
+    """,
     "a key": """
         cache = {"kept": None, "size": 3}
         def total(y):
@@ -250,9 +257,10 @@ def test_a_generator_that_was_written_by_hand_goes_on_from_run_to_run(checked, f
     assert len(set(states)) == len(states) > 20
 
 
-def selection(size, *, is_stale):
+def selection(size, *, is_stale, in_array):
     """Return a regression whose sampler keeps the score of each model. A stale score has `tau` in it."""
-    design, scores = np.random.default_rng(0).normal(size=(10, size)), {}
+    design = np.random.default_rng(0).normal(size=(10, size))
+    scores = np.zeros((*[2] * size, 2)) if in_array else {}
 
     def simulate(rng):
         used, tau = rng.integers(2, size=size), rng.gamma(3, 1 / 2)
@@ -263,7 +271,7 @@ def selection(size, *, is_stale):
         return np.array([np.linalg.slogdet(covariance)[1], y @ np.linalg.solve(covariance, y)])
 
     def score(used, tau, y):
-        if tuple(used) not in scores:
+        if not scores[tuple(used)].any() if in_array else tuple(used) not in scores:
             scores[tuple(used)] = terms(used, y) * [1, tau if is_stale else 1]
         return -scores[tuple(used)] @ [1, 1 if is_stale else tau] / 2
 
@@ -278,9 +286,12 @@ def selection(size, *, is_stale):
     return md.Model(simulate), md.Sampler([update_used, update_tau])
 
 
+@pytest.mark.parametrize("in_array", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("size", "is_stale"), [(3, False), (14, False), (3, True)])
-def test_scores_that_are_kept_by_model_are_put_back_unless_they_go_stale(size, is_stale):
-    report = md.check(*selection(size, is_stale=is_stale), only="contract,invariance", effort="quick")
+def test_scores_that_are_kept_by_model_are_put_back_unless_they_go_stale(size, is_stale, in_array):
+    report = md.check(
+        *selection(size, is_stale=is_stale, in_array=in_array), only="contract,invariance", effort="quick"
+    )
     assert report.verdict == ("fail" if is_stale else "pass")
     assert ("keeps_first_data" in [finding.code for finding in report.findings]) != is_stale
 

@@ -59,10 +59,7 @@ def run(context: Context) -> Iterator[Record]:
         raise Skip("a fault is already known")
     if user.simulated and user.updates and not (_drifting(context) or _compiled(context)):
         raise Skip("not needed: `invariance` tests the updates from the truth, at an exact error rate")
-    try:
-        yield from _on_simulated_data(context) if user.simulated else _on_real_data(context)
-    except Unscorable as error:
-        raise Skip(str(error).partition("\n")[0]) from None
+    yield from _on_simulated_data(context) if user.simulated else _on_real_data(context)
 
 
 def _drifting(context: Context) -> list[Aging]:
@@ -136,6 +133,8 @@ class LongRuns:
             self.tested += 1
         except Skip as reason:
             self.why_not = str(reason)
+        except Unscorable as error:
+            raise Skip(str(error).partition("\n")[0]) from None
         except UserCodeError as error:  # we chose the length; whether `fit` can be run is for the other checks to say
             raise Skip(f"in a long run, {error}") from None
 

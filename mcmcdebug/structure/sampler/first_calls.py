@@ -42,7 +42,7 @@ def find_memos(context: Context) -> bool:
     if memos.slots or not memos.before or same(first.data, second.data) or not (changed := memos.before.changed()):
         return False
     now = {slot: slot.now() for slot in changed}
-    dicts = {slot: _entries([slot]) for slot in changed if isinstance(slot.variable.value, dict)}
+    dicts = {slot: _entries([slot]) for slot in changed if isinstance(slot.content, dict)}
     _swept(context, second, 0)
     tables = [slot for slot, entries in dicts.items() if not _conflict(entries, _entries([slot]))]
     kept = [slot for slot in changed if not now[slot].has_changed]
@@ -77,7 +77,7 @@ def _follow_from_data(context: Context, slots: list[Slot], sweeps: int) -> bool:
 def _entries(slots: list[Slot]) -> dict[Any, Floats]:
     """Return the numbers in each variable, or under each of its keys."""
     entries = {}
-    waiting: list[tuple[tuple[Any, ...], Any]] = [((slot,), slot.variable.get()) for slot in slots]
+    waiting: list[tuple[tuple[Any, ...], Any]] = [((slot,), slot.content) for slot in slots]
     for path, value in waiting:
         if isinstance(value, dict) and len(path) <= _DEEPEST:
             waiting += [((*path, key), part) for key, part in value.items()]
