@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,7 @@ from mcmcdebug.execution.guarding.failures import Untestable
 from mcmcdebug.execution.reach import private_streams
 from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.finding.free_run import FreeRuns
-from mcmcdebug.loops.running.instrument import Statement
-from mcmcdebug.loops.running.run import NO_WATCH, Guarded, Run, Watch, end_current
+from mcmcdebug.loops.running.run import Guarded, Run, Watch, end_current
 from mcmcdebug.loops.running.streams import ambient
 from mcmcdebug.loops.stored import records
 from mcmcdebug.loops.stored.own_run import to_the_end
@@ -55,15 +53,11 @@ class Fit:
     def _run(self, data: Any, draws: int, rng: np.random.Generator) -> list[Params]:
         """Return at most `draws` states. Of a program that ends early, the second half is kept."""
         cursor, stored = self.driver.begin(data), set()
-
-        def listen(statement: Statement, frame: FrameType) -> bool:
-            stored.add(cursor.passes)
-            return True
-
+        watch = Watch(self.storing, lambda *_: stored.add(cursor.passes))
         early: list[Params] = []
         late: list[Params] = []
         while not cursor.over and len(late) < draws:
-            cursor.advance(len(self.driver.layout.body), rng, Watch(self.storing, listen))
+            cursor.advance(len(self.driver.layout.body), rng, watch)
             if not self.storing or cursor.passes - 1 in stored:
                 (late if cursor.passes > self.warm_up else early).append(clone(self.driver.read(cursor, self.like)))
         return late or early[len(early) // 2 :][-draws:]
@@ -117,7 +111,7 @@ def _agrees(driver: Driver, data: Any, seed: int, guarded: Guarded) -> bool:
     try:
         with program:
             np.random.seed(seed)
-            guarded(Run(program, clone(data)).resume, frozenset(), NO_WATCH.listener)
+            guarded(Run(program, clone(data)).resume)
         end_current(program)
         with seeds.preserved(private_streams([program.run])):
             np.random.seed(seed)

@@ -79,10 +79,9 @@ class Assignments:
     def towards(self, params: Params) -> Watch:
         """Return a watch that steers the statements of a pass."""
 
-        def listen(statement: Statement, frame: FrameType) -> bool:
+        def listen(statement: Statement, frame: FrameType) -> None:
             for nudge in self._nudges[statement.number]:
                 nudge.apply(Scope(frame), params)
-            return True
 
         return Watch(self._steered, listen, self._forced)
 
@@ -93,7 +92,7 @@ class Assignments:
     def from_start(self, params: Params, *, origins: bool) -> Watch:
         """Return a watch that replaces each starting value, and perhaps its `origins`, as soon as it is chosen."""
 
-        def listen(statement: Statement, frame: FrameType) -> bool:
+        def listen(statement: Statement, frame: FrameType) -> None:
             scope = Scope(frame)
             for variable in self._variables:
                 for holder in variable.holders[0]:
@@ -101,7 +100,6 @@ class Assignments:
                 if origins:
                     for holder in variable.origins:
                         _replace_start(holder, scope, params[variable.name], is_entry=bool(holder.place.path))
-            return True
 
         return Watch(self._starts, listen)
 

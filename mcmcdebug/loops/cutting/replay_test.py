@@ -292,11 +292,10 @@ class ReplayTest:
                 cursor.undoing.append(scope.undoing(place))
                 Holder.like(place, self.runs.objects[place], in_place=False).put(scope, seen[place].array)
 
-    def _count_turn(self, statement: Statement, frame: FrameType) -> bool:
+    def _count_turn(self, statement: Statement, frame: FrameType) -> None:
         self._turns += 1
         if self._turns > _MOST_TURNS:
             raise _Endless
-        return True
 
 
 def _near(a: Any, b: Any) -> bool:

@@ -213,11 +213,10 @@ class FreeRuns:
             one.seen += [self._snapshot(cursor.scope())] * (now - at)
         return one
 
-    def _note_entry(self, statement: Statement, frame: FrameType) -> bool:
+    def _note_entry(self, statement: Statement, frame: FrameType) -> None:
         self.branched.add(statement.number)
         if statement.number in self._firsts:
             self._entered.append((statement.number, (frame, frame.f_back)))
-        return True
 
     def _snapshot(self, scope: Scope, *, same_run: bool = True) -> Snapshot:
         snapshot = {}

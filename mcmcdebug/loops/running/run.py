@@ -22,11 +22,11 @@ class Watch(NamedTuple):
     """A listener, the statements that it is to be told of, and the ``if`` statements that must go one way."""
 
     numbers: frozenset[int]
-    listener: Listener
+    listener: Callable[[Statement, FrameType], None]
     forced: Mapping[int, bool] = MappingProxyType({})
 
 
-NO_WATCH = Watch(frozenset(), lambda statement, frame: True)
+NO_WATCH = Watch(frozenset(), lambda statement, frame: None)
 
 
 class Run:
@@ -38,7 +38,7 @@ class Run:
         if sandbox := box.current():  # left to the garbage collector, it would run its `finally` outside the sandbox
             sandbox.afterwards[program] = partial(end_current, program)
         program.streams.begin()
-        self.program, self.data, self.thread = program, data, get_ident()
+        self.program, self.thread = program, get_ident()
         self.undoing: list[Callable[[], None]] = []  # a global, or an object that was built before, outlasts the run
         self.leaving: Callable[[], object] | None = None
         self._greenlet = greenlet.greenlet(lambda: program.start(data))
@@ -50,7 +50,7 @@ class Run:
         """Whether it can go on."""
         return not self._greenlet.dead
 
-    def resume(self, numbers: frozenset[int], listener: Listener) -> None:
+    def resume(self, numbers: frozenset[int] = frozenset(), listener: Listener = lambda *_: True) -> None:
         """Run until `listener` calls `suspend`, or the program ends. What the program raises is raised here."""
         board = self.program.board
         board.watched, board.listener, board.thread = _flags(board, numbers), listener, get_ident()
@@ -222,30 +222,27 @@ class Cursor(Run):
         if number == self.layout.loop:
             self.loop_frame = frame
         position = self._positions.get(number)
-        if position is not None:
-            return self._arrive(position, statement, frame)
-        if number in self.layout.exits and self.passes >= 0:
+        is_set_up = position is None and self.passes < 0
+        if is_set_up:
+            self._prepare(number, frame)
+        elif position is None and number in self.layout.exits:
             self._finish()
             self.suspend()
-        if self.passes < 0:
-            return self._prepare(statement, frame)
-        return number not in self._watch.numbers or self._watch.listener(statement, frame)
-
-    def _prepare(self, statement: Statement, frame: FrameType) -> bool:
-        """Attend to a statement of the set-up, and tell whether it is to be run."""
-        number, layout = statement.number, self.layout
-        if number in layout.noise:
-            self.program.streams.release()
-        for reset in layout.resets:
-            if reset.statement == number and _is_number(Scope(frame).get(reset.place), reset.was):
-                Scope(frame).put(reset.place, reset.now)
         if number in self._watch.numbers:
             self._watch.listener(statement, frame)
-        return number not in layout.needless
+        if position is not None:
+            return self._arrive(position, frame)
+        return not (is_set_up and number in self.layout.needless)
 
-    def _arrive(self, position: int, statement: Statement, frame: FrameType) -> bool:
-        if statement.number in self._watch.numbers:
-            self._watch.listener(statement, frame)
+    def _prepare(self, number: int, frame: FrameType) -> None:
+        """Attend to a statement of the set-up."""
+        if number in self.layout.noise:
+            self.program.streams.release()
+        for reset in self.layout.resets:
+            if reset.statement == number and _is_number(Scope(frame).get(reset.place), reset.was):
+                Scope(frame).put(reset.place, reset.now)
+
+    def _arrive(self, position: int, frame: FrameType) -> bool:
         self._frame, self.position = frame, position
         if position == 0:
             self.passes += 1

@@ -77,9 +77,8 @@ class _Adder:
         """Tell whether the params depend on it, as they do on the density of a split-merge proposal."""
 
         def visited(value: float) -> Iterator[Params]:
-            def spoil(statement: Statement, frame: FrameType) -> bool:
+            def spoil(statement: Statement, frame: FrameType) -> None:
                 Scope(frame).put(self.place, value)
-                return True
 
             rng, watch = reseed(0), Watch(frozenset({self.statement.following.number}), spoil)
             cursor = self.guarded(self.driver.begin, self.data)
@@ -92,7 +91,7 @@ class _Adder:
     def _watch(self, state: Params, found: _Sum) -> Watch:
         steering, begun = self.driver.assignments.towards(state), set[str]()
 
-        def listen(statement: Statement, frame: FrameType) -> bool:
+        def listen(statement: Statement, frame: FrameType) -> None:
             if statement is self.statement.following:
                 found.total, found.drawn = self._value(frame), set(begun)
             if statement.number in steering.numbers:
@@ -100,7 +99,6 @@ class _Adder:
                 begun.update(self.driver.assignments.stored_before(statement))
             if statement is self.statement and found.first is None:
                 found.first = self._value(frame)
-            return True
 
         return Watch(
             steering.numbers | {self.statement.number, self.statement.following.number}, listen, steering.forced

@@ -20,7 +20,7 @@ from mcmcdebug.loops.finding import counts
 from mcmcdebug.loops.finding.free_run import has_diverged, reseed
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
-from mcmcdebug.loops.running.run import NO_WATCH, Cursor, Guarded, Watch
+from mcmcdebug.loops.running.run import Cursor, Guarded, Watch
 from mcmcdebug.loops.state.places import CALLER, MISSING, Item, Place, Scope
 from mcmcdebug.source import syntax
 
@@ -163,7 +163,7 @@ def to_the_end(driver: Driver, case: Case, seed: int, guarded: Guarded) -> tuple
     program.result = None
     with program, suppress(UserCodeError):
         while callable(program.run) and not run.error and program.current.over and program.current.alive:
-            guarded(program.current.resume, frozenset(), NO_WATCH.listener)
+            guarded(program.current.resume)
     parts = program.result.values() if isinstance(program.result, dict) else program.result
     returned = [program.result, *(parts if isinstance(program.result, dict | tuple) else ())]
     run.held |= {Place("<returned>", (Item(at),)): value for at, value in enumerate(returned)}
@@ -227,13 +227,13 @@ class _Watcher:
             for place, value in Scope(frame, self.cursor.passes).walk(self.driver.program.names, {}):
                 yield Place(CALLER + place.variable, place.path), value
 
-    def _note_branch(self, statement: Statement, frame: FrameType) -> bool:
+    def _note_branch(self, statement: Statement, frame: FrameType) -> None:
         self._taken[statement.number] = self._recent[-1]
-        return True
 
-    def _read(self, statement: Statement, frame: FrameType) -> bool:
+    def _read(self, statement: Statement, frame: FrameType) -> None:
         self.schedule.read(statement, frame, self.cursor.passes)
-        return statement.number not in self._branches or self._note_branch(statement, frame)
+        if statement.number in self._branches:
+            self._note_branch(statement, frame)
 
 
 def _has_grown(value: Any, first: list[Any] | None) -> bool:
