@@ -20,15 +20,13 @@ from mcmcdebug.loops.cutting.carried_state import Memory
 from mcmcdebug.loops.cutting.cuts import Step
 from mcmcdebug.loops.cutting.driver import Driver, Lost, Start
 from mcmcdebug.loops.cutting.replay_test import Approach
+from mcmcdebug.loops.finding import free_run
 from mcmcdebug.loops.running.run import Cursor
 from mcmcdebug.loops.state.places import MISSING, Place
 from mcmcdebug.loops.state.variables import Holder
 from mcmcdebug.loops.stored.own_run import PASSES
 from mcmcdebug.tape.frontends.generator import TapeGenerator
 from mcmcdebug.tape.redirect import paused
-
-# One run serves for this many passes, which is as many as the opening has watched.
-PASSES_SEEN = 24
 
 
 class Loaded:
@@ -150,7 +148,7 @@ class Opened:
             return None
         if (
             not self._is_live(cursor)
-            or cursor.passes >= PASSES_SEEN
+            or cursor.passes >= free_run.PASSES  # a run serves for as many passes as the opening has watched
             or not all(segment.skipped for segment in step.segments)
         ):
             return None

@@ -6,9 +6,9 @@ the same on the same draws. Whether a number matters is found by spoiling it.
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from types import FrameType
 from typing import Any
 
@@ -111,14 +111,14 @@ class ReplayTest:
             reseed(one.seed)
             return self.driver.steer(self.driver.begin(one.data), self.state(one, 0))
 
-        counts = Counter(name for one in self.moments for name in self._try(partial(arrived, one)) or ())
+        counts = Counter(name for one in self.moments for name in self._try(arrived, one) or ())
         return tuple(name for name, count in counts.items() if count > len(self.moments) / 2)
 
     def mismatched(self, approach: Approach) -> list[Place] | None:
         """Return the places that matter, and do not hold what they did in the free runs."""
         differing: dict[Place, None] = {}
         for one in self.moments:
-            found = self._try(partial(self._differing, one, approach))
+            found = self._try(self._differing, one, approach)
             if found is None:
                 return None
             differing |= dict.fromkeys(found)
@@ -137,7 +137,7 @@ class ReplayTest:
             end = cursor.position or self.length
             return _close(self.driver.read(cursor, {}), self.state(one, end if until == self.length else until))
 
-        return all(self._try(partial(repeated, one)) for one in self.moments)
+        return all(self._try(repeated, one) for one in self.moments)
 
     def repeats_after_skipping(self, first: int, until: int) -> bool:
         """Tell whether a step does the same after some passes are left out. One that reads ``x[i - 1]`` may not."""
@@ -150,14 +150,14 @@ class ReplayTest:
             self._advance(cursor, one, until)
             return _close(self.driver.read(cursor, {}), self.state(one, until))
 
-        return all(self._try(partial(repeated, one)) for one in self.moments[:SPOILT_MOMENTS])
+        return all(self._try(repeated, one) for one in self.moments[:SPOILT_MOMENTS])
 
     def matters(self, place: Place, approach: Approach, passes: int = 2) -> bool:
         """Tell whether spoiling a place changes the params within some passes, while those excused are held."""
         for one in self.moments[:SPOILT_MOMENTS]:
-            usual = self._outcome(one, approach, passes, place, None)
+            usual = self._try(self._outcome, one, approach, passes, place, np.copy)
             for spoil in _SPOILERS:
-                spoilt = self._outcome(one, approach, passes, place, spoil)
+                spoilt = self._try(self._outcome, one, approach, passes, place, spoil)
                 if usual is None or spoilt is None or (spoilt and usual and not _close(usual, spoilt)):
                     return True
         return False
@@ -168,7 +168,7 @@ class ReplayTest:
         moments = self.moments[:SPOILT_MOMENTS]
         stayed = dict.fromkeys(self._usual_jumps, 0)  # for each param that may yet be such, how often it has not moved
         for one in moments:
-            if (after := self._try(partial(self._shrunk, one, approach, until, place, shrink))) is None:
+            if (after := self._try(self._shrunk, one, approach, until, place, shrink)) is None:
                 return False
             before = self.state(one, approach.position)
             for name in list(stayed):
@@ -186,7 +186,7 @@ class ReplayTest:
         agreed = set()
         for run in self.runs.runs():
             for one, position in ((one, position) for one in run[::2] for position in positions):
-                fresh = self._try(partial(self._fresh, one, position, start, place))
+                fresh = self._try(self._fresh, one, position, start, place)
                 held = one.seen[position].get(place)
                 if held and fresh is not None and held != run[0].seen[0].get(place) and _near(fresh, held.array):
                     agreed.add(held)
@@ -215,11 +215,11 @@ class ReplayTest:
         chosen = [[run[(len(run) - 1) // 2**half] for half in range(each)] for run in runs]
         return list(dict.fromkeys(run[index] for index in range(each) for run in chosen))
 
-    def _try(self, experiment: Callable[[], Any]) -> Any:
+    def _try(self, experiment: Callable[..., Any], *arguments: Any) -> Any:
         self._turns = 0
         try:
             with self.driver.program:
-                return self.runs.guarded(experiment)
+                return self.runs.guarded(experiment, *arguments)
         except (UserCodeError, InternalError, _Endless):
             return None
 
@@ -236,33 +236,27 @@ class ReplayTest:
         return numbers(self.driver.load(self.state(one, position), one.data, start).scope().get(place))
 
     def _differing(self, one: Pass, approach: Approach) -> list[Place]:
-        def each(cursor: Cursor) -> Iterator[Place]:
-            scope, seen = cursor.scope(), one.seen[approach.position]
-            for place in self.changing:
-                value = numbers(held := scope.get(place))
-                if value is None or place not in seen or place in self.counters or place.variable in self._noise:
-                    continue
-                expected = seen[place].array
-                if isinstance(held, Counter | defaultdict):  # a count of 0 is as good as no entry
-                    value, expected = value[value != 0], expected[expected != 0]
-                if not _near(value, expected):
-                    yield place
+        scope, seen = self._open(one, approach).scope(), one.seen[approach.position]
+        differing = []
+        for place in self.changing:
+            value = numbers(held := scope.get(place))
+            if value is None or place not in seen or place in self.counters or place.variable in self._noise:
+                continue
+            expected = seen[place].array
+            if isinstance(held, Counter | defaultdict):  # a count of 0 is as good as no entry
+                value, expected = value[value != 0], expected[expected != 0]
+            if not _near(value, expected):
+                differing.append(place)
+        return differing
 
-        return list(each(self._open(one, approach)))
-
-    def _outcome(
-        self, one: Pass, approach: Approach, passes: int, place: Place, change: Change | None
-    ) -> Params | None:
-        def outcome() -> Params:
-            cursor = self._open(one, approach)
-            self._alter(cursor, place, change or np.copy)
-            for later in range(passes):
-                if cursor.over:
-                    return {}
-                self._advance(cursor, one, self.length, approach.excused, later)
-            return {} if cursor.over else self.driver.read(cursor, {})
-
-        return self._try(outcome)  # type: ignore[no-any-return]
+    def _outcome(self, one: Pass, approach: Approach, passes: int, place: Place, change: Change) -> Params:
+        cursor = self._open(one, approach)
+        self._alter(cursor, place, change)
+        for later in range(passes):
+            if cursor.over:
+                return {}
+            self._advance(cursor, one, self.length, approach.excused, later)
+        return {} if cursor.over else self.driver.read(cursor, {})
 
     def _shrunk(self, one: Pass, approach: Approach, until: int, place: Place, shrink: Change) -> Params:
         cursor = self._open(one, approach)

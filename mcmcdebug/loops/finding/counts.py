@@ -33,13 +33,11 @@ def shortened(runs: FreeRuns, data: Any) -> LoopLayout:
         if factor <= LONG / SHORT:
             return runs.layout
         fewer = {place: (n, max(SHORTEST, round(n / factor))) for place, n in counts.items() if n > SHORTEST}
-        layout = changed(runs.program, runs.layout, fewer)
-        short = FreeRuns(runs.program, layout, runs.guarded).first_look(data)
+        return _if_harmless(runs, data, usual, fewer)
     except UserCodeError as error:
         if error.hung:
             raise
         return runs.layout
-    return layout if _differs_only_in_length(usual, short, fewer) else runs.layout
 
 
 def lengthened(runs: FreeRuns, data: Any, passes: int) -> LoopLayout:
@@ -48,11 +46,9 @@ def lengthened(runs: FreeRuns, data: Any, passes: int) -> LoopLayout:
         usual = runs.first_look(data)
         limits = integers(_limits(runs.loop)[:1], usual)
         more = {place: (n, SHORT) for place, n in limits.items() if abs(n - passes) <= 1}
-        layout = changed(runs.program, runs.layout, more)
-        longer = FreeRuns(runs.program, layout, runs.guarded).first_look(data)
+        return _if_harmless(runs, data, usual, more)
     except UserCodeError:
         return runs.layout
-    return layout if more and _differs_only_in_length(usual, longer, more) else runs.layout
 
 
 def changed(program: Program, layout: LoopLayout, counts: Counts) -> LoopLayout:
@@ -82,11 +78,14 @@ def _limits(loop: Statement) -> list[ast.AST]:
     return [header, *feeding, *(test for test in tests if syntax.reads(test) & counters(loop))]
 
 
-def _differs_only_in_length(usual: Snapshot, short: Snapshot, counts: Counts) -> bool:
-    if not short or any(short.get(place) == usual[place] for place in counts):
-        return False
-    small = {place: value for place, value in usual.items() if value.array.size < SHORTEST}
-    return all(short.get(place) == value for place, value in small.items() if np.any(value.array % 1 > 0))
+def _if_harmless(runs: FreeRuns, data: Any, usual: Snapshot, counts: Counts) -> LoopLayout:
+    """Return the layout with other counts if its set-up differs from the `usual` only in length; else the old one."""
+    layout = changed(runs.program, runs.layout, counts)
+    other = FreeRuns(runs.program, layout, runs.guarded).first_look(data)
+    if not counts or not other or any(other.get(place) == usual[place] for place in counts):
+        return runs.layout
+    fractions = [place for place, value in usual.items() if value.array.size < SHORTEST and np.any(value.array % 1 > 0)]
+    return layout if all(other.get(place) == usual[place] for place in fractions) else runs.layout
 
 
 def _given(program: Program) -> Iterator[tuple[int, Place]]:

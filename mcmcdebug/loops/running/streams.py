@@ -102,11 +102,11 @@ class Streams:
             return relay.own
         if (task := self._task) is None:
             self._advances[relay] += 1
-            return relay.source(self.rng)
+            return relay.module or self.rng
         if relay not in task.generators:
             task.generators[relay] = self._copy(relay, task)
         task.is_reseeded |= isinstance(relay, np.random.RandomState)  # it draws from `np.random` in our runs
-        return task.generators[relay] or relay.source(self.rng)
+        return task.generators[relay] or relay.module or self.rng
 
     def reseeded(self, relay: "_Relay", seed: Any) -> None:
         """Note that a generator is no longer a copy of what it was."""
@@ -236,10 +236,7 @@ def is_generator(value: Any) -> bool:
 class _Relay:
     own: Any
     streams: Streams
-
-    def source(self, rng: np.random.Generator) -> Any:
-        """Return the object whose method of the same name makes the draw."""
-        return rng
+    module: Any = None  # its functions of the same names make the draws, for a kind that `rng` cannot stand for
 
     def __deepcopy__(self, memo: Any) -> "_Relay":
         memo.get(_Relay, []).append(self)
@@ -265,13 +262,11 @@ class _GeneratorRelay(_Relay, np.random.Generator):
 
 
 class _RandomStateRelay(_Relay, np.random.RandomState):
-    def source(self, rng: np.random.Generator) -> Any:
-        return np.random
+    module = np.random
 
 
 class _RandomRelay(_Relay, random.Random):
-    def source(self, rng: np.random.Generator) -> Any:
-        return random
+    module = random
 
 
 def _forwarded(name: str) -> Callable[..., Any]:

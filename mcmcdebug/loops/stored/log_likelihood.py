@@ -54,12 +54,12 @@ class _Adder:
     place: Place
 
     def along(self, states: Sequence[Params], seed: int = 0) -> float | None:
-        """Return the sum in the last of some steered passes. None unless they arrive, and it starts from zero."""
+        """Return the sum in the last of some steered passes, if it can be `measured`."""
         found = self.measured(states, seed)
-        return found.total if found and found.first == 0 else None
+        return found.total if found else None
 
     def measured(self, states: Sequence[Params], seed: int = 0) -> _Sum | None:
-        """Return what is added up in the last of some steered passes, if they arrive."""
+        """Return what is added up in the last of some steered passes, if they arrive and it starts from zero."""
         found = None
         reseed(0)
         cursor = self.guarded(self.driver.begin, self.data)
@@ -71,7 +71,7 @@ class _Adder:
             self.guarded(cursor.advance, len(self.driver.layout.body), reseed(seed, number), watch)
             if not same(self.driver.read(cursor, state), state, rtol=GATHERED_ROUNDING):
                 return None
-        return found
+        return found if found and found.first == 0 else None
 
     def bears_on_the_draws(self) -> bool:
         """Tell whether the params depend on it, as they do on the density of a split-merge proposal."""
@@ -143,11 +143,7 @@ def _two_sums(adder: _Adder, states: Sequence[Params]) -> tuple[float, float] | 
     for state, other in pairwise(states):
         usual = adder.measured([state, state])
         # A sum that has chance of its own, from a variable that is not in params, may be a function of that.
-        if (
-            not usual
-            or usual.first != 0
-            or not same(usual.total, adder.along([state, state], 1), rtol=GATHERED_ROUNDING)
-        ):
+        if not usual or not same(usual.total, adder.along([state, state], 1), rtol=GATHERED_ROUNDING):
             return None
         total = adder.along([state | {name: other[name] for name in usual.drawn}, state])
         if (
