@@ -157,9 +157,5 @@ def tied_to_data(context: Context, name: str) -> bool:
 
 def ignores_data(context: Context) -> bool:
     """Tell whether ``log_joint`` never reads some of the data. They may set a constraint that it leaves out."""
-    return context.once(_ignores_data)
-
-
-def _ignores_data(context: Context) -> bool:
-    unread, _ = data_use.never_read(context, context.once(usual_sample))
+    unread, _ = context.once(data_use.never_read, context.once(usual_sample))
     return bool(unread)

@@ -123,9 +123,11 @@ def infer_structure(context: Context) -> SamplerStructure:
     moved = set().union(*(seen.moves for seen in traits.values()))
     bookkeeping = _bookkeeping(dependence, moved)
     _learn_how_to_call(context, prior, traits, bookkeeping)
+    broken = context.broken | failed(traits)
     unmoved = [name for name in expected if name not in moved]
-    unused = _unused(dependence, unmoved)
-    detours = [] if context.broken or failed(traits) else find_detours(context, traits, bookkeeping)
+    # Nothing is collapsed if a broken update may be the one to move it, or if the sampler does nothing at all.
+    unused = [] if broken or not moved else _unused(dependence, unmoved)
+    detours = [] if broken else find_detours(context, traits, bookkeeping)
     spans = _spans(sampler.updates, _group_ends(sampler.updates, dependence), detours)
     return SamplerStructure(
         prior=prior,
@@ -135,7 +137,7 @@ def infer_structure(context: Context) -> SamplerStructure:
         collapsed=(*sampler.collapsed, *unused),
         still=tuple(name for name in unmoved if name not in unused),
         bookkeeping=bookkeeping,
-        memory=_memory(dependence, bookkeeping),
+        memory=_memory(dependence, bookkeeping, broken),
         dependence=dependence,
     )
 
@@ -172,26 +174,18 @@ def _bookkeeping(dependence: Dependence, moved: set[str]) -> tuple[str, ...]:
 
 
 def _unused(dependence: Dependence, names: list[str]) -> list[str]:
-    """Nothing is collapsed if a broken update may be the one to move it, or if the sampler does nothing at all."""
-    context, traits = dependence.context, dependence.traits
-    if context.broken or failed(traits) or not any(seen.moves for seen in traits.values()):
-        return []
-    updates = context.user.updates
+    updates = dependence.context.user.updates
     return [name for name in names if not any(dependence.uses(update, name, COLLAPSE_TRIALS) for update in updates)]
 
 
-def _tuning(dependence: Dependence, bookkeeping: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the bookkeeping variables that steer later moves."""
-    broken = dependence.context.broken | failed(dependence.traits)
-    updates = [update for update in dependence.context.user.updates if update.name not in broken]
-    return tuple(name for name in bookkeeping if any(dependence.steers(update, name) for update in updates))
-
-
-def _memory(dependence: Dependence, bookkeeping: tuple[str, ...]) -> HiddenState:
-    context, traits = dependence.context, dependence.traits
-    has_object = context.user.load is not None and not (context.broken or failed(traits))
-    seeded = all(seen.reproducible for seen in traits.values())
-    return HiddenState(context, _tuning(dependence, bookkeeping), has_object, seeded)
+def _memory(dependence: Dependence, bookkeeping: tuple[str, ...], broken: frozenset[str]) -> HiddenState:
+    """The bookkeeping variables that steer later moves are tuning."""
+    context = dependence.context
+    updates = [update for update in context.user.updates if update.name not in broken]
+    tuned = tuple(name for name in bookkeeping if any(dependence.steers(update, name) for update in updates))
+    has_object = context.user.load is not None and not broken
+    seeded = all(seen.reproducible for seen in dependence.traits.values())
+    return HiddenState(context, tuned, has_object, seeded)
 
 
 def _group(name: str, updates: tuple[Update, ...], dependence: Dependence, bookkeeping: tuple[str, ...]) -> UpdateGroup:

@@ -4,12 +4,12 @@ Neither keeps the distribution, and nor do the updates between them, which work 
 is tested with the pair around it.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
-from mcmcdebug.core.values import GATHERED_ROUNDING, Case, same
+from mcmcdebug.core.values import GATHERED_ROUNDING, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import usual_sample
 from mcmcdebug.structure.sampler.traits import UpdateTraits, moved
@@ -43,21 +43,15 @@ def find_detours(context: Context, traits: Mapping[str, UpdateTraits], bookkeepi
 def _undoes(context: Context, first: Update, last: Update, bookkeeping: Collection[str]) -> bool:
     """Two flips of a momentum undo each other too, but each keeps the log joint, and can be tested alone."""
     user, departures = context.user, 0
+    rng = context.rng("detour", first.name, last.name)
     try:
-        for start, there, end in _round_trips(context, first, last):
-            if not all(
-                same(start.params[n], end.params[n], rtol=GATHERED_ROUNDING) for n in end.params if n not in bookkeeping
-            ):
+        for case in context.once(usual_sample).finite_cases[:CASES]:
+            (_, start, there), (*_, end) = user.fresh(case).moves(rng, [first, last])
+            if not all(same(start[n], end[n], rtol=GATHERED_ROUNDING) for n in end if n not in bookkeeping):
                 return False
-            is_level = same(user.log_joint_or_nan(*start), user.log_joint_or_nan(*there), rtol=GATHERED_ROUNDING)
-            departures += bool(moved(start.params, there.params)) and (user.model.log_joint is None or not is_level)
+            before, after = (user.log_joint_or_nan(params, case.data) for params in (start, there))
+            is_level = same(before, after, rtol=GATHERED_ROUNDING)
+            departures += bool(moved(start, there)) and (user.model.log_joint is None or not is_level)
     except UserCodeError:  # it is for the checks to tell whether that is a fault
         return False
     return departures > CASES / 2
-
-
-def _round_trips(context: Context, first: Update, last: Update) -> Iterator[tuple[Case, Case, Case]]:
-    rng = context.rng("detour", first.name, last.name)
-    for case in context.once(usual_sample).finite_cases[:CASES]:
-        (_, start, there), (*_, end) = context.user.fresh(case).moves(rng, [first, last])
-        yield Case(start, case.data), Case(there, case.data), Case(end, case.data)

@@ -132,13 +132,9 @@ def _computed(sightings: Sequence[_Sighting]) -> tuple[frozenset[str], set[str]]
 
     One that is never kept up, and that moves while the params do not, only starts from them: a hot replica, say.
     """
-    computed: set[str] = set()
-    kept_up: set[str] = set()
-    aside: set[str] = set()
-    for sighting in sightings:
-        computed.update(sighting.changed)
-        kept_up.update(set(sighting.changed) - set(sighting.wrong))
-        aside.update(sighting.aside)
+    computed = {name for sighting in sightings for name in sighting.changed}
+    kept_up = {name for sighting in sightings for name in sighting.changed if name not in sighting.wrong}
+    aside = {name for sighting in sightings for name in sighting.aside}
     return frozenset(computed - (aside - kept_up)).union(*(sighting.forms for sighting in sightings)), kept_up
 
 

@@ -7,8 +7,6 @@ of the one outcome gives a martingale, so it may be stopped at any time.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 from scipy.special import betaln
@@ -26,20 +24,13 @@ ROUND = 16
 ROUNDING = 1e-7
 
 
-@dataclass
 class _Tally:
-    pair: Pair
-    thresholds: Floats
-    above: Floats
-    below: Floats
-    pairs: int = 0
-
-    @classmethod
-    def begin(cls, pair: Pair) -> "_Tally":
+    def __init__(self, pair: Pair) -> None:
+        self.pair, self.pairs = pair, 0
         midpoints = np.array([np.mean(pair(-1 - index), axis=0) for index in range(THRESHOLDS)])
         # A midpoint is often a value that both ways take exactly, so the threshold is set a little off it.
-        thresholds = midpoints + ROUNDING * (1 + np.abs(midpoints))
-        return cls(pair, thresholds, np.zeros(thresholds.shape), np.zeros(thresholds.shape))
+        self.thresholds = midpoints + ROUNDING * (1 + np.abs(midpoints))
+        self.above, self.below = np.zeros(midpoints.shape), np.zeros(midpoints.shape)
 
     def extend(self) -> None:
         for _ in range(ROUND):
@@ -60,10 +51,8 @@ def laws_differ(states: Sequence[Pair], alpha: float, budget: int) -> bool:
 
     It runs about `budget` pairs at most, and half of them from whichever state looks the most promising.
     """
-    tallies = [_Tally.begin(pair) for pair in states]
-    for turn in count():
-        if sum(tally.pairs for tally in tallies) >= budget:
-            break
+    tallies = [_Tally(pair) for pair in states]
+    for turn in range(math.ceil(budget / ROUND)):
         leader = max(tallies, key=lambda tally: tally.log_evidence)
         tally = leader if turn % 2 else tallies[turn // 2 % len(tallies)]
         tally.extend()

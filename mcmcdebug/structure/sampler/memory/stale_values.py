@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import pairwise, permutations, product
+from itertools import combinations, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,8 +119,8 @@ def _rows(value: Any) -> Floats | None:
 def _traded(before: Floats | None, after: Floats | None) -> Iterator[tuple[int, int, int]]:
     """Yield the pairs of rows that traded places, each with the number of rows."""
     if before is not None and after is not None and before.shape == after.shape:
-        for i, j in permutations(np.flatnonzero((before != after).any(axis=1)).tolist(), 2):
-            if i < j and np.array_equal(before[[i, j]], after[[j, i]]):
+        for i, j in combinations(np.flatnonzero((before != after).any(axis=1)).tolist(), 2):
+            if np.array_equal(before[[i, j]], after[[j, i]]):
                 yield i, j, len(before)
 
 
