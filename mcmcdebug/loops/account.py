@@ -16,10 +16,6 @@ from mcmcdebug.loops.cutting.driver import Driver
 from mcmcdebug.loops.finding.locating import plain_name
 from mcmcdebug.source.cells import lines_named
 
-CODE = "loop_opened"
-"""The code of the note. That of a program that could only be run whole is `NOT_OPENED`."""
-NOT_OPENED = "loop_not_opened"
-
 _WIDEST_CODE = 72
 _CORRECTION = "if this is not how the program works, say so with names= or line= in md.Loop"
 
@@ -41,7 +37,7 @@ def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequenc
     joined = [f"`{name}` is tested as one step: {s.joined}" for name, s in zip(names, steps, strict=True) if s.joined]
     count = "one step" if len(steps) == 1 else f"{len(steps)} steps"
     return _note(
-        code=CODE,
+        code="loop_opened",
         message=f"the loop at {_where(driver)} was opened into {count}",
         evidence=(*joined, *_remembered(memory), *_changes(driver)),
         tables=(Table("Steps", ("step", "lines", "moves", "code"), rows),),
@@ -53,7 +49,7 @@ def not_opened(driver: Driver, why: str, warm_up: int) -> Finding:
     """Describe a program that is tested as a whole run."""
     rows = tuple((variable.name, plain_name(variable.home)) for variable in driver.variables)
     return _note(
-        code=NOT_OPENED,
+        code="loop_not_opened",
         message=f"the loop at {_where(driver)} could not be opened, so it is tested as a whole run",
         evidence=(
             why,
