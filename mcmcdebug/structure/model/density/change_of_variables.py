@@ -52,7 +52,7 @@ def simulated_density(context: Context, size: int | None) -> SimulatedDensity:
         With the reason, if ``simulate`` cannot be replayed at all.
     """
     replayer = Replayer(context.user.model.simulator, size)
-    return _guarded(context, replayer, lambda seed, moderating: read_density(replayer, seed, moderating))
+    return _guarded(context, replayer, partial(read_density, replayer))
 
 
 def known_cases(context: Context, size: int | None, count: int) -> tuple[Case, ...]:
@@ -68,14 +68,12 @@ def _guarded(context: Context, replayer: Replayer, work: Callable[[int, Moderati
         except Declined as reason:
             return reason
 
-    user, runs = context.user, replayer.runs
+    user = context.user
     seed = int(context.rng("replay", str(replayer.size)).integers(2**31))
     try:
-        found: Result | Declined = user.guard.call("simulate", or_reason, seed, patience=PATIENCE)
+        found: Result | Declined = replayer.guarded(user, or_reason, seed, patience=PATIENCE)
     except UserCodeError as error:
         raise Declined(f"it {error.problem} when we supplied its draws") from None
-    finally:
-        user.calls["simulate"] += replayer.runs - runs
     if isinstance(found, Declined):
         raise found
     return found
@@ -123,7 +121,7 @@ class _Attempt:
         for slot in reversed(self.search.open_slots):
             if latents.is_idle(self._draft(), self.search.pilots, slot, draws := self.search.unknown_in([slot])):
                 self.idle += draws.tolist()
-                self._given(draws)
+                self.search = self.search.knowing(draws)
         self._integrate_weights()
         hidden = self._hide_labels()
         while self.search.open_slots:
@@ -138,12 +136,9 @@ class _Attempt:
         density = latents.with_held(density, pilots, self.held) if self.held else density
         return _with_derived(density, self.search)
 
-    def _given(self, draws: Indices) -> None:
-        self.search = self.search.knowing(draws)
-
     def _hold(self, slot: Slot, why: str) -> None:
         self.held[slot] = self.search.unknown_in([slot]), why
-        self._given(self.held[slot][0])
+        self.search = self.search.knowing(self.held[slot][0])
 
     def _link(self) -> None:
         for _ in range(MOST_ROUNDS):
@@ -166,7 +161,7 @@ class _Attempt:
 
     def _hide_labels(self) -> list[Slot]:
         hidden = [slot for slot in self._whole_slots() if slot.options]
-        self._given(places(hidden))
+        self.search = self.search.knowing(places(hidden))
         if hidden:  # a link may have been waiting for them, as in `mu[z] + noise`
             self._link()
         return hidden

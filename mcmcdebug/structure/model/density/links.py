@@ -274,7 +274,7 @@ class Threshold(Link):
     def _read(self, probe: Prober, values: Floats) -> Floats:
         """Return the two edges and the output of each step."""
         end = np.full((len(self.draws), 1), np.inf)
-        cuts = np.hstack([-end, np.sort(probe.cuts(values, self.draws), axis=1), end]).T
+        cuts = np.hstack([-end, np.sort(probe.replayer.cuts(probe.slots, values)[self.draws], axis=1), end]).T
         lows, highs = cuts[:-1], cuts[1:]
         return np.array([lows, highs, [probe(values, self.draws, at)[self.outputs] for at in _middle(lows, highs)]])
 

@@ -5,8 +5,9 @@ matrix, a simplex, a fixed entry. What follows from it is moved along: a derived
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -36,8 +37,7 @@ class Pair:
     after: Case
     by_log_joint: float
     by_simulate: float
-    rounding: float
-    harmless: float
+    tolerance: float
 
     @property
     def gap(self) -> float:
@@ -47,7 +47,7 @@ class Pair:
     @property
     def differs(self) -> bool:
         """Whether the gap matters."""
-        return abs(self.gap) > self.harmless + self.rounding
+        return abs(self.gap) > self.tolerance
 
     @property
     def is_exact(self) -> bool:
@@ -84,6 +84,7 @@ class Mover:
         slabs = (part.owner for part in density.probe.layout.parts if part.zeros and part.owner)
         self._following = [*density.derived, *(name for name in slabs if name not in density.unread)]
         self._bases = cycle(self.cases)
+        self._guarded = partial(density.probe.replayer.guarded, self.user)
 
     def places(self) -> Iterator[int | None]:
         """Yield each coordinate of the one variable in turn, the two ends first, with all of it (None) in between."""
@@ -103,19 +104,11 @@ class Mover:
 
     def level(self, case: Case) -> float:
         """Evaluate the density of ``simulate``."""
-        return float(self._replaying(self.density, *case))
+        return float(self._guarded(self.density, *case))
 
     def completed(self, case: Case) -> Case:
         """Return a state with what follows from the other variables brought up to date."""
-        return self._replaying(self.density.completed, case, self._following) if self._following else case
-
-    def _replaying(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        replayer = self.density.probe.replayer
-        runs = replayer.runs
-        try:
-            return self.user.guard.call("simulate", work, *arguments)
-        finally:
-            self.user.calls["simulate"] += replayer.runs - runs
+        return self._guarded(self.density.completed, case, self._following) if self._following else case
 
     def _pair(self, before: Case, index: int | None) -> Pair | None:
         if not math.isfinite(here := self.level(before)):
@@ -173,7 +166,7 @@ class Mover:
             return None
         # Within the narrow range to which a vague prior is cut, one that is 20 times too tight makes a gap of 0.007.
         harmless = HARMLESS if self.user.truncation is None else GATHERED_ROUNDING
-        return Pair(before, after, second - first, change, ROUNDING * (abs(first) + abs(here)), harmless)
+        return Pair(before, after, second - first, change, harmless + ROUNDING * (abs(first) + abs(here)))
 
 
 def _way(start: Any, end: Any) -> Floats:

@@ -18,6 +18,7 @@ from mcmcdebug.core.boundary import enter
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.values import Case, Floats, clone
 from mcmcdebug.execution.truncated_priors import Steered
+from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.model.density.outputs import Outputs
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.recorder import Steer
@@ -111,6 +112,14 @@ class Replayer(Steered):
     def __reduce__(self) -> tuple[Any, ...]:
         return Replayer, (self.simulate, self.size, self.redirects)
 
+    def guarded(self, user: UserCode, work: Callable[..., Any], *arguments: Any, patience: float = 1.0) -> Any:
+        """Do some work in one guarded call, and count the runs that it makes as calls of ``simulate``."""
+        runs = self.runs
+        try:
+            return user.guard.call("simulate", work, *arguments, patience=patience)
+        finally:
+            user.calls["simulate"] += self.runs - runs
+
     def free(self, steer: Steer) -> Pilot | None:
         """Run on a tape. Return None if it raises an error, and raise `Untaped` if it cannot be steered."""
         self.redirect.recorder.rewind(steer, MOST_CALLS)
@@ -146,8 +155,8 @@ class Replayer(Steered):
             case = None
         return case, [call for call in made if call.draw.value is not None]
 
-    def cuts(self, slots: Sequence[Slot], values: Floats) -> list[tuple[slice, Floats]]:
-        """Return the span of each call for uniforms, and the scores that they are compared with: a row for each."""
+    def cuts(self, slots: Sequence[Slot], values: Floats) -> Floats:
+        """Return the scores that uniforms are compared with: a row for each draw, filled up with infinity."""
         found: dict[Draw, Floats] = {}
 
         def note(draw: Draw, thresholds: Floats) -> None:
@@ -158,7 +167,11 @@ class Replayer(Steered):
 
         with self._watching(note):
             _, made = self.forced(slots, values)
-        return [(span, found[draw]) for draw, slot, span in made if draw in found and span.stop <= slot.span.stop]
+        calls = [(span, found[draw]) for draw, slot, span in made if draw in found and span.stop <= slot.span.stop]
+        rows = np.full((len(values), max((cuts.shape[1] for _, cuts in calls), default=0)), np.inf)
+        for span, cuts in calls:
+            rows[span, : cuts.shape[1]] = cuts
+        return rows
 
     def _name(self, draw: Draw) -> Hashable:
         if draw.site not in self._names:
@@ -206,14 +219,6 @@ class Prober:
         changed[draws] = others
         found = self.layout(self.replayer.forced(self.slots, changed)[0], cut=True)
         return np.full(len(self.layout.owners), np.nan) if found is None else found
-
-    def cuts(self, values: Floats, draws: Indices) -> Floats:
-        """Return the scores that each of `draws` is compared with. Rows are filled up with infinity."""
-        found = self.replayer.cuts(self.slots, values)
-        rows = np.full((len(values), max((cuts.shape[1] for _, cuts in found), default=0)), np.inf)
-        for span, cuts in found:
-            rows[span, : cuts.shape[1]] = cuts
-        return rows[draws]
 
 
 class _Watched(np.ndarray[Any, Any]):
