@@ -32,11 +32,6 @@ def find_prerequisites(context: Context, traits: Mapping[str, UpdateTraits], boo
         if needed := _needed_to_run(context, update, user.updates[:index]):
             user.prerequisites[update.name] = needed
     movers = [update for update in user.updates if traits[update.name].moves.difference(bookkeeping)]
-    _add_writers(context, movers, bookkeeping)
-
-
-def _add_writers(context: Context, movers: Sequence[Update], bookkeeping: Collection[str]) -> None:
-    user = context.user
     for writer in user.updates:
         before = (writer, *user.prerequisites.get(writer.name, ()))
         others = [update for update in movers if not any(update is earlier for earlier in before)]
