@@ -205,21 +205,21 @@ def _may_be_collapsed(context: Context) -> list[str]:
 
 def _surveyed(context: Context, longer: float) -> tuple[Survey, set[str]]:
     """Return a survey of fresh chains, and the variables of ``log_joint`` that move in them."""
-    draws = _real_draws(context, longer)
-    scored = ScoredDraws(context.user, draws, require_model(context).cases[0].data)
+    try:
+        draws = _real_draws(context, longer)
+        scored = ScoredDraws(context.user, draws, require_model(context).cases[0].data)
+    except Unscorable as error:
+        raise Skip(str(error).partition("\n")[0]) from None
     found = survey(scored, context.rng(CHECK_NAME, str(longer)), context.settings.scaled(longer * records.CALLS))
     return found, {name for name in scored.columns if np.any(draws[name] != draws[name][0, 0])}
 
 
 def own_chains(context: Context, *, has_lead: bool) -> tuple[Survey, Disagreement | None]:
     """Test the sampler's own chains on the real data, and longer ones if they or another check give a lead."""
-    try:
-        found = context.once(_surveyed, 1)[0]
-        is_settled = (worst := disagreement(found, context.settings.alpha)) is not None and worst.overwhelming
-        if (has_lead or worst or _has_lead(found)) and not is_settled and context.user.updates:
-            found = context.once(_surveyed, LONGER)[0]
-    except Unscorable as error:
-        raise Skip(str(error).partition("\n")[0]) from None
+    found = context.once(_surveyed, 1)[0]
+    is_settled = (worst := disagreement(found, context.settings.alpha)) is not None and worst.overwhelming
+    if (has_lead or worst or _has_lead(found)) and not is_settled and context.user.updates:
+        found = context.once(_surveyed, LONGER)[0]
     return found, disagreement(found, context.settings.alpha)
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
+from mcmcdebug.checks.faults.draws import long_runs
+from mcmcdebug.core.errors import Skip
 from tests.specimens import specimen
 
 
@@ -68,6 +70,12 @@ def test_a_wrong_log_joint_is_not_laid_on_the_fit():
 def test_a_fit_that_leaves_a_variable_out_is_skipped():
     model = md.Model(lambda rng: ({"mu": 0.0, "z": 1.0} | simulate(rng)[0], DATA), lambda p, y: p["z"] * p["mu"])
     assert "`fit` does not return `z`" in result(md.check(model, whole_run(), only="draws")).reason
+
+
+def test_long_runs_that_cannot_be_scored_are_skipped_whichever_check_asks_for_them(context_of):
+    model = md.Model(lambda rng: ({"mu": 0.0, "z": 1.0} | simulate(rng)[0], DATA), lambda p, y: p["z"] * p["mu"])
+    with pytest.raises(Skip, match="`z`"):
+        long_runs(context_of(model, whole_run()))
 
 
 def test_a_fit_that_fails_only_at_the_length_that_we_chose_is_no_fault():
