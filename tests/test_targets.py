@@ -59,7 +59,7 @@ def test_a_diverging_trajectory_is_rejected_without_nan(target, far):
 
 def test_bad_input():
     for make in (lambda: targets.skewed(0), lambda: targets.funnel(1), lambda: targets.two_mode(1.5)):
-        with pytest.raises(md.UsageError, match="dimension"):
+        with pytest.raises(md.UsageError, match="dim must be"):
             make()
     with pytest.raises(md.UsageError, match="no gradient"):
         targets.discrete().gradient([0])
