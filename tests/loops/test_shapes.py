@@ -1,5 +1,8 @@
 """However a loop is written, its opened steps must be the program's own."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -137,3 +140,25 @@ def test_what_an_unwritten_row_holds_is_no_schedule():
             tau[i] = draw_tau(y, mu[i], rng)
 
     assert_steps_are_the_conditionals(opened(md.Loop(program)).sampler)
+
+
+def test_the_copies_of_the_data_do_not_wait_for_the_garbage_collector():
+    copies = weakref.WeakValueDictionary()
+
+    def run(y, rng):
+        copies[id(y)] = y
+        tau = 1.0
+        for _ in range(100):
+            mu = draw_mu(y, tau, rng)
+            tau = draw_tau(y, mu, rng)
+
+    sampler = opened(md.Loop(run)).sampler
+    gc.collect()
+    before = len(copies)
+    gc.disable()
+    try:
+        for seed in range(50):
+            step_from(sampler, 0, {"mu": 0.0, "tau": 1.0}, np.full(6, float(seed)))
+        assert len(copies) <= before + 1
+    finally:
+        gc.enable()

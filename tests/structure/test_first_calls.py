@@ -195,6 +195,7 @@ def test_a_sum_that_a_helper_keeps_is_no_fault_and_is_not_left_with_our_data(che
     assert user.helper.total(np.full(3, 1e6)) == 3e6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "form"), [*((place, "loop") for place in GATHERED_IN), ("a list", "script"), ("a list", "fit")]
 )
@@ -204,6 +205,7 @@ def test_each_run_begins_as_the_first_did_and_so_does_the_users_next(checked, pl
     assert user.helper.total(np.full(3, 1e6)) == 3e6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["loop", "script", "fit"])
 def test_a_file_that_one_run_makes_is_not_there_for_the_next(checked, form, tmp_path, monkeypatch):
     helper = """
@@ -228,6 +230,7 @@ def test_a_wrong_draw_is_found_all_the_same(checked, form):
     assert checked(KEPT_IN["a global"], form, 0.25)[0].verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["update", "loop", "fit"])
 def test_a_constant_is_not_worked_out_for_each_run(checked, form):
     helper = """
@@ -244,6 +247,7 @@ def test_a_constant_is_not_worked_out_for_each_run(checked, form):
     assert next(user.helper.made) <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["loop", "fit"])
 def test_a_generator_that_was_written_by_hand_goes_on_from_run_to_run(checked, form):
     helper = """
@@ -286,7 +290,8 @@ def selection(size, *, is_stale, in_array):
     return md.Model(simulate), md.Sampler([update_used, update_tau])
 
 
-@pytest.mark.parametrize("in_array", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("in_array", [False, True])
 @pytest.mark.parametrize(("size", "is_stale"), [(3, False), (14, False), (3, True)])
 def test_scores_that_are_kept_by_model_are_put_back_unless_they_go_stale(size, is_stale, in_array):
     report = md.check(

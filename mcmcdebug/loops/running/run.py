@@ -206,6 +206,11 @@ class Cursor(Run):
         finally:
             self._skip = False
 
+    def end(self) -> None:
+        """Break the circles of references too, or its copy of the data would wait for the garbage collector."""
+        super().end()
+        self.owner = self.given = None
+
     def _go(self, until: int, watch: Watch) -> None:
         self._until, self._watch = until, watch
         board = self.program.board
