@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.values import Floats, clone, flatten, same
-from mcmcdebug.execution.reach import Reachable, Reference, own_code
+from mcmcdebug.execution.reach import Reachable, Reference, names_in, own_code
 from mcmcdebug.execution.sandbox import box
 
 # An array of more bytes is data, or a record that is only written over.
@@ -84,7 +84,7 @@ class Snapshot:
         self._names = [(holder, set(holder)) for holder in reach.holders.values()]
         self._files = _files_made()
         caches = (value for value in reach.values if type(value) is _CACHE and _results(value) is None)
-        self._caches = [(cache, {read.name for read in own_code([cache]).variables}) for cache in caches]
+        self._caches = [(cache, _names_read(cache)) for cache in caches]
 
     def changed(self) -> list[Slot]:
         """Return those that have changed since, or have come into being other than by an import.
@@ -146,8 +146,19 @@ def _write(file: Path, content: Any) -> None:
         content.tofile(file)
 
 
-def _results(cache: Any) -> list[Any] | None:
-    return [part for part in gc.get_referents(cache) if not callable(part)] if cache.cache_info().currsize else None
+def _results(cache: Any) -> dict[Any, Any] | None:
+    """Only the garbage collector is shown them: in a dict, or if there is a bound, as key, result and type in turn."""
+    parts, info = gc.get_referents(cache)[1:], cache.cache_info()
+    if not info.currsize:
+        return None
+    if info.maxsize is None:
+        return next(part.copy() for part in parts if type(part) is dict)
+    return dict(zip(parts[: 3 * info.currsize : 3], parts[1::3], strict=False))
+
+
+def _names_read(cache: Any) -> set[str]:
+    reach = own_code([cache])
+    return {read.name for read in reach.variables}.union(*(names_in(each.__code__) for each in reach.functions))
 
 
 def _clear(cache: Any, _: Any) -> None:

@@ -1,8 +1,10 @@
 """What outlasts a call is right for a user with one data set and one run. A right sampler fails with chance 1e-5."""
 
+import functools
 import importlib
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -109,6 +111,28 @@ KEPT_IN = {
             if not hasattr(total, "kept"):
                 total.kept = y.sum()
             return total.kept
+    """,
+    "a cached function": """
+        import functools
+        data = None
+        @functools.cache
+        def summed():
+            return data.sum()
+        def total(y):
+            global data
+            data = y
+            return summed()
+    """,
+    "a cached method": """
+        import functools
+        class Sums:
+            @functools.lru_cache(8)
+            def entry(self, index):
+                return self.data[index]
+        sums = Sums()
+        def total(y):
+            sums.data = y
+            return sum(map(sums.entry, range(3)))
     """,
     "a number behind a flag": """
         is_first, kept = True, 0.0
@@ -299,6 +323,32 @@ def test_scores_that_are_kept_by_model_are_put_back_unless_they_go_stale(size, i
     )
     assert report.verdict == ("fail" if is_stale else "pass")
     assert ("keeps_first_data" in [finding.code for finding in report.findings]) != is_stale
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("maxsize", [None, 4])
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_cached_function_is_emptied_for_new_data_unless_it_goes_stale(maxsize, is_stale):
+    now = SimpleNamespace(y=None, tau=1.0)
+
+    def simulate(rng):
+        side, tau = rng.integers(2), rng.gamma(3, 1 / 2)
+        return {"side": side, "tau": tau}, rng.normal(side, tau**-0.5, 3)
+
+    @functools.lru_cache(maxsize)
+    def squares(side):
+        return np.sum((now.y - side) ** 2) * (now.tau if is_stale else 1)
+
+    def update_side(p, y, rng):
+        now.y, now.tau = y, p["tau"]
+        odds = np.exp((squares(0) - squares(1)) * (1 if is_stale else p["tau"]) / 2)
+        return {"side": int(rng.random() < odds / (1 + odds))}
+
+    def update_tau(p, y, rng):
+        return {"tau": rng.gamma(4.5, 1 / (2 + np.sum((y - p["side"]) ** 2) / 2))}
+
+    report = md.check(md.Model(simulate), md.Sampler([update_side, update_tau]), only="contract,audit,invariance")
+    assert report.verdict == ("fail" if is_stale else "pass")
 
 
 def test_a_count_in_a_dict_goes_on_from_one_data_set_to_the_next(checked):
