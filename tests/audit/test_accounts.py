@@ -184,9 +184,9 @@ def test_a_state_at_which_one_step_cannot_move_does_not_end_the_audit(seed):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("placing")
-def test_each_of_the_draws_that_are_judged_together_is_marked():
-    fault = md.check(*sweep_of_sites(normalised=False), only="audit", rng=0).findings[0]
-    assert {"z", "share"} <= {line.split()[0] for line in marked(fault)}
+def test_the_wrong_draw_of_a_scan_is_marked_and_the_right_ones_are_not():
+    fault = md.check(*sweep_of_sites(normalised=False), only="audit,invariance", rng=0).findings[0]
+    assert {line.split()[0] for line in marked(fault)} == {"unseen", "z"}
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mcmcdebug.audit.measure.draw_roles import Roles
-from mcmcdebug.audit.measure.probe import Probe, Trace, Unmeasurable
+from mcmcdebug.audit.measure.probe import NOISE, Probe, Trace, Unmeasurable
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Key
 from mcmcdebug.tape.tape import Tape
@@ -52,6 +52,11 @@ def mass(interval: Interval) -> float:
     """Return the normal probability of an interval of scores, precisely in either tail."""
     low, high = interval if interval[0] < 0 else (-interval[1], -interval[0])
     return float(ndtr(high) - ndtr(low))
+
+
+def is_as_likely(one: Interval, other: Interval) -> bool:
+    """Tell whether two intervals have the same chance, as nearly as it can be measured."""
+    return bool(np.isclose(mass(one), mass(other), rtol=NOISE, atol=0))
 
 
 def inside(interval: Interval, share: float = 0.5) -> float:

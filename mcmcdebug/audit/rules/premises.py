@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mcmcdebug.audit.measure.probe import Unmeasurable, changed
 from mcmcdebug.audit.measure.proposals import Proposal
 from mcmcdebug.audit.rules import matrix, retries
 from mcmcdebug.audit.trial import Attempt, Gap, Trial
+from mcmcdebug.tape.draw import Key
 
 # A real error changes smoothly with the proposal: by less than this share over this change in its scores.
 WOBBLE, SHIFT = 0.15, 0.01
@@ -19,6 +21,8 @@ WOBBLE, SHIFT = 0.15, 0.01
 CORNER = 0.45
 # Tapes on which a second discrete move is looked for.
 SQUARES = 8
+# Wide proposals, of which a closed accept step would refuse one.
+REFUSALS = 8
 
 
 def doubt(attempt: Attempt, forth: Proposal, back: Proposal, boxes: tuple[Box, Box]) -> str | None:
@@ -34,7 +38,8 @@ def doubt(attempt: Attempt, forth: Proposal, back: Proposal, boxes: tuple[Box, B
             proposal.probe, proposal.probe.x, [Path(box, proposal.tape, proposal.trace)], attempt.rng, 12
         ):
             return paths.TOGETHER
-    if any(map(_can_refuse, (forth, back), boxes)) or (forth.keys and retries.forgets(attempt, forth)):
+    is_one_step = any(map(_can_refuse, (forth, back), boxes)) and not _follows_a_step(attempt, forth, back, boxes)
+    if is_one_step or (forth.keys and retries.forgets(attempt, forth)):
         return None
     return "it is not one proposal with one accept step, and need not be reversible"
 
@@ -48,6 +53,25 @@ def _can_refuse(proposal: Proposal, box: Box) -> bool:
         return False
     beyond = (high + 1e-3, proposal.far) if np.isinf(low) else (low - 1e-3, -proposal.far)
     return not any(proposal.probe.moves(proposal.run_with([key], [score])) for score in beyond)
+
+
+def _follows_a_step(attempt: Attempt, forth: Proposal, back: Proposal, boxes: tuple[Box, Box]) -> bool:
+    """Tell whether an earlier switch may be a step of its own, which stayed where it was, and no choice of move.
+
+    Its chance of that differs between the two ends, which no right sampler corrects for; and if it goes the other way,
+    nothing refuses.
+    """
+    passed = (set(pairwise(proposal.trace.keys)) for proposal in (forth, back))
+    shared = [key for key, _ in sorted(set.intersection(*passed)) if key in boxes[0]]
+    uneven = [key for key in shared if not paths.is_as_likely(boxes[0][key], boxes[1][key])]
+    return any(_is_bound_to_move(attempt, *each) for each in product((forth, back), uneven, (-1, 1)))
+
+
+def _is_bound_to_move(attempt: Attempt, way: Proposal, key: Key, side: int) -> bool:
+    before = way.trace.keys[: way.trace.keys.index(key)]
+    scores = [*way.tape.at(before), side * way.far]
+    tapes = (way.roles.opened(attempt.fresh_tape(2.0), -1.0).set([*before, key], scores) for _ in range(REFUSALS))
+    return all(way.probe.moves(way.probe.run(way.probe.x, tape)) for tape in tapes)
 
 
 def gap(attempt: Attempt, forth: Proposal, result: Trial, measure: Callable[[Proposal], Trial]) -> Gap | None:

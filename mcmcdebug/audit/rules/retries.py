@@ -71,4 +71,21 @@ def forgets(attempt: Attempt, forth: Proposal) -> bool:
         a, b = here.run(here.x, tape), there.run(there.x, tape)
         if changed(a.y, b.y).size or a.sites != b.sites or not here.moves(a) or not there.moves(b):
             return False
-    return True
+    with suppress(Unmeasurable):
+        return _is_one_draw(forth, Proposal(here, forth.roles, tape, a, []), Proposal(there, forth.roles, tape, b, []))
+    return False
+
+
+def _is_one_draw(forth: Proposal, *ends: Proposal) -> bool:
+    """Tell a direct draw from a scan whose other steps stayed where they were, by a chance that the move bears on.
+
+    A switch before the values must have the same chance from both `ends`. One after them may only ask for a retry.
+    """
+    first = forth.roles.values(forth.trace)[0]
+    before = forth.trace.keys[: forth.trace.keys.index(first)]
+    if not all(paths.is_as_likely(*(end.extent(key) for end in ends)) for key in before):
+        return False
+    after = forth.roles.switches(forth.trace)[len(before) :]
+    others = (forth.run_with([key], [score]) for key in after for score in (-FAR, FAR))
+    usual = forth.trace.sites.count(first[0])
+    return all(run.sites.count(first[0]) > usual or not changed(run.y, forth.trace.y).size for run in others)

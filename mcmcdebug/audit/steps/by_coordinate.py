@@ -97,18 +97,30 @@ def by_owner(attempt: Attempt) -> Iterator[Part]:
     tape, trace = _lively(attempt)
     owners, sites = Owners(attempt, Calls, tape, trace), trace.sites
     covered: set[int] = set()
+
+    def judges(at: int) -> bool:
+        is_last_switch = sites[at] == sites[-1] != sites[0] and not attempt.roles.is_value(trace.draws[at])
+        return is_last_switch and attempt.roles.is_value(trace.draws[at - 1])
+
+    def is_cut(at: int) -> bool:
+        """An accept step that is sure to accept serves no coordinate, but still belongs with its proposal."""
+        if judges(at):
+            return owners.is_cut(at) and (at + 1 == len(sites) or owners.is_cut(at + 1))
+        return owners.is_cut(at) or (judges(at - 1) and owners.is_cut(at - 1))
+
     for site in dict.fromkeys(sites):
         if site in covered:
             continue
         chosen = pick(_telling([index for index, other in enumerate(sites) if other == site], trace, attempt), attempt)
-        first = next((i for i in range(chosen, max(0, chosen - LONGEST), -1) if owners.is_cut(i)), 0)
-        end = next((i for i in range(chosen + 1, min(len(sites), chosen + LONGEST)) if owners.is_cut(i)), None)
+        first = next((i for i in range(chosen, max(0, chosen - LONGEST), -1) if is_cut(i)), 0)
+        end = next((i for i in range(chosen + 1, min(len(sites), chosen + LONGEST)) if is_cut(i)), None)
         if not first and end is None:
             return
         own = set(sites[first:end])
         covered |= own
         stops = frozenset() if end is None else (frozenset(sites[end:]) - own) | {sites[first]}
-        yield owners.part(Calls(first, stops), first, end)
+        may_be_judged = first > 0 and attempt.roles.is_value(trace.draws[first - 1])
+        yield owners.part(Calls(first, stops, sites[: first + may_be_judged]), first, end)
 
 
 def _telling(options: list[int], trace: Trace, attempt: Attempt) -> list[int]:

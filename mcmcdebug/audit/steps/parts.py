@@ -27,10 +27,14 @@ UNHELD = "the steps before it cannot be held still; make each step an update of 
 
 
 class Calls(NamedTuple):
-    """The draws from number `first` on, until the next one at any of the sites in `stops`."""
+    """The draws from number `first` on, until the next one at any of the sites in `stops`.
+
+    That number means the same step only in a run that begins with the sites in `course`.
+    """
 
     first: int
     stops: frozenset[int] = frozenset()
+    course: tuple[int, ...] = ()
 
 
 class Elements(NamedTuple):
@@ -152,6 +156,10 @@ class Part(Probe):
         if (before := self._tapes[x.tobytes()]) is None:
             raise Rejected(UNHELD)
         y, splice = self.whole_run(x, before, steer)
+        if isinstance(self.window, Calls):  # an earlier accept step may draw only when it is going downhill
+            sites = tuple(draw.site for draw in (*splice.earlier, *splice.draws))
+            if sites[: len(self.window.course)] != self.window.course:
+                raise Rejected(UNHELD)
         y = y.copy()
         for others in (self.around.held, self.around.later):
             y[others] = x[others]

@@ -109,7 +109,9 @@ def _lead(result: Audit, seen: Comparison) -> leads.Lead:
         return replace(lead, gap=leads.COMPILED, bridged=False)
     if gap and result.is_rare:  # how seldom it is taken is not known
         return replace(lead, gap=gap.value, bridged=False, strength=0.0)
-    return replace(lead, gap=gap.value, bridged=gap is not Gap.CIRCULATION) if gap else lead
+    # An error that is gross wherever it shows is not slight for showing seldom.
+    is_slight = replace(result, trials=result.proofs).strength < leads.GROSS
+    return replace(lead, gap=gap.value, bridged=is_slight and gap is not Gap.CIRCULATION) if gap else lead
 
 
 def _what_passed(context: Context, result: Audit) -> str:
