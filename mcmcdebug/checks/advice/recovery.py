@@ -296,7 +296,7 @@ def _against_truth(name: str, estimates: list[Estimate], remark: str) -> Plot:
 def _projection(chain_set: ChainSet) -> Iterator[Plot]:
     paths = [chain.table[plots.spaced(len(chain.table), 60)] for chain in chain_set.runs[: plots.MOST_LINES]]
     points = np.concatenate([*paths, chain_set.watch.row(chain_set.watch.anchor)[None]])
-    points = points[:, np.isfinite(points.std(axis=0)) & (points.std(axis=0) > 0)]
+    points = points[:, np.isfinite(points.std(axis=0)) & (np.ptp(points, axis=0) > 0)]
     if points.shape[1] < FEWEST_PROJECTED:
         return
     *flat, truth = np.split(distances.classical_mds(points / points.std(axis=0)), np.cumsum([len(p) for p in paths]))

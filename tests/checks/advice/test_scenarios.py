@@ -6,6 +6,7 @@ Faults are false with probability 1e-5. Advice has no exact error rate; these sc
 import functools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import mcmcdebug as md
@@ -73,3 +74,17 @@ def test_local_maximum_names_a_remedy_that_worked():
 def test_inverted_ratio_makes_the_trace_fall():
     (finding,) = md.check(*SCENARIOS["inverted_ratio"][0].build(), only="trace", effort="quick").findings
     assert "falls" in finding.message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coordinates_that_the_data_fix_are_left_out_of_the_picture_of_the_state(seed):
+    def simulate(rng):
+        x = rng.normal(size=43)
+        return {"x": x}, x[:40]
+
+    def draw(params, seen, rng):
+        return {"x": np.append(seen, rng.normal(size=3))}
+
+    sampler = md.Sampler([draw], init=lambda seen, rng: draw({}, seen, rng))
+    report = md.check(md.Model(simulate), sampler, only="recovery", effort="quick", rng=seed)
+    assert (report.stopped, report.checks[0].status) == ("", "passed")
