@@ -115,9 +115,10 @@ def search(
 
 def search_with(context: Context, screens: Sequence[Sample], alpha: float, name: str) -> Search:
     """The same, for a caller that watches the `screens` as they are filled."""
-    attempts = 0
+    attempts, had_fault = 0, context.has_fault
     for share in ROUNDS:
-        final = share == ROUNDS[-1]
+        # A fault that another test has found meanwhile saves this one its last round.
+        final = share >= ROUNDS[-2 if context.has_fault and not had_fault else -1]
         active = _screen(context, screens, share, name)
         # The last attempt is kept for the end, when the screen knows most.
         may_attempt = final or attempts < ATTEMPTS - 1
@@ -127,8 +128,10 @@ def search_with(context: Context, screens: Sequence[Sample], alpha: float, name:
             decision = yield from test
             if decision.result != "clear":
                 return decision
+        if final:
+            break
         yield
-    return Decision("clear", screens)
+    return Decision("clear", active)
 
 
 def least_drifts(screen: Sample) -> Floats:
@@ -223,7 +226,8 @@ def _confirm(
             break
         if not final and np.abs(fresh.totals.z).max() > max(EARLY_Z, OUTDONE * best):
             return Decision("clear", screens)
-        yield
+        if math.isfinite(context.settings.time_limit):  # otherwise a suspect is worth more than any other's screen
+            yield
     return _not_won(screens, suspects, fresh)
 
 

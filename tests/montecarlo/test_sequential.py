@@ -107,6 +107,18 @@ def test_a_clear_drift_too_tiny_to_bet_on_is_neither_a_fault_nor_a_pass():
     assert results([Arm("", Coins(drift=5e-5, size=1e-4), 500)], 5) == {"suspect": 5}
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "screened"), [(False, False, 6400), (False, True, 1600), (True, True, 6400)]
+)
+def test_only_a_fault_that_is_found_during_a_search_saves_its_last_round(before, after, screened):
+    bench = Bench(0)
+    bench.has_fault = before
+    test = search(bench, [Arm("", Coins(), 6400)], 1e-5, "test")
+    next(test)
+    bench.has_fault = after
+    assert len(finish(test).screens[0]) == bench.spent["screen"] == screened
+
+
 def test_a_search_pauses_between_rounds_and_keeps_to_full_batches():
     bench = Bench(0)
     test = search(bench, [Arm("", Coins(), 6400, batch=64, full_batches=True)], 1e-5, "test")

@@ -54,9 +54,10 @@ def run(context: Context) -> Iterator[Record]:
 
 
 def _each(context: Context, groups: list[UpdateGroup], *, placing: bool = False) -> Iterator[Record]:
-    if limited := math.isfinite(context.settings.time_limit):
+    if is_timed := math.isfinite(context.settings.time_limit):
         groups = sorted(groups, key=lambda group: sum(map(context.user.guard.pace, group.members)))
-    return _in_turn([_test(context, group.name, None, placing=placing) for group in groups], fairly=limited)
+    tests = {group.name: _test(context, group.name, None, placing=placing) for group in groups}
+    return _in_turn(context, tests, by_time=is_timed)
 
 
 def _faults(context: Context, subject: str) -> list[Comparison]:
@@ -72,30 +73,29 @@ def _model_is_exact(context: Context, group: UpdateGroup) -> bool:
 
 def examine(context: Context, subject: str, hint: Mapping[str, float] | None = None) -> Iterator[Record]:
     """Test one group or the sweep. With a `hint`, this is the second look that a diagnosis asked for."""
-    return _in_turn([_test(context, subject, hint)], fairly=False)
+    return _in_turn(context, {subject: _test(context, subject, hint)}, by_time=False)
 
 
 def _likeliest_first(context: Context, groups: Sequence[UpdateGroup]) -> list[UpdateGroup]:
     """Put first what the audit doubted, then what it could not judge, and last what it has vouched for."""
     needed = _sampling_needed(context)
     doubted = {comparison.subject for comparison in context.records(Comparison) if comparison.agrees is None}
-    ranked = sorted(groups, key=lambda g: (g.name not in doubted, g.name in needed, -needed.get(g.name, 1.0)))
-    return sorted(ranked, key=lambda group: group.name != context.settings.first)
+    return sorted(groups, key=lambda g: (g.name not in doubted, g.name in needed, -needed.get(g.name, 1.0)))
 
 
-def _in_turn(tests: Sequence[Test], *, fairly: bool) -> Iterator[Record]:
-    """Run tests one after another or, `fairly`, always the one that has had least time."""
-    seconds = dict.fromkeys(tests, 0.0)
-    while seconds:
-        test, began = min(seconds, key=seconds.__getitem__), perf_counter()
-        for record in test:
-            if record is not None:
-                yield record
-            elif fairly:
-                seconds[test] += perf_counter() - began
+def _in_turn(context: Context, tests: Mapping[str, Test], *, by_time: bool) -> Iterator[Record]:
+    """Finish the test that the user wants first. Then go on with whichever has had the fewest rounds, or least time."""
+    spent = {name: -math.inf if name == context.settings.first else 0.0 for name in tests}
+    while spent:
+        name, began = min(spent, key=spent.__getitem__), perf_counter()
+        context.progress.working_on(f"invariance of {name}")
+        for record in tests[name]:
+            if record is None:
+                spent[name] += perf_counter() - began if by_time else 1
                 break
+            yield record
         else:
-            del seconds[test]
+            del spent[name]
 
 
 def _test(context: Context, subject: str, hint: Mapping[str, float] | None, *, placing: bool = False) -> Test:
@@ -114,7 +114,6 @@ def _test(context: Context, subject: str, hint: Mapping[str, float] | None, *, p
     if _faults(context, subject) and _model_is_exact(context, group) and "invariance" not in context.settings.named:
         yield Entry(subject, "skipped", "not needed: it disagrees with two descriptions that agree exactly")
         return
-    context.progress.working_on(f"invariance of {subject}")
     try:
         decision = yield from _decide(context, group, hint, placing=placing)
         stands = placing or bool(_faults(context, subject))

@@ -13,6 +13,7 @@ from scipy import stats
 import mcmcdebug as md
 from benchmarks import stated_error
 from mcmcdebug.checks.faults import drift, invariance
+from mcmcdebug.checks.faults.drift import REPLICATES
 from mcmcdebug.montecarlo.power import Reach, claim
 
 
@@ -113,6 +114,21 @@ def test_under_a_time_limit_a_slow_update_does_not_starve_a_fast_one(monkeypatch
 
     problem = md.Model(simulate, log_joint), md.Sampler([slow, wrong])
     limited, unlimited = entries(*problem, time_limit=1e6), entries(*problem)
-    assert [list(limited)[:2], list(unlimited)[:2]] == [["wrong", "slow"], ["slow", "wrong"]]
+    assert list(limited)[:2] == list(unlimited)[:2] == ["wrong", "slow"]
     assert limited["wrong"] == unlimited["wrong"]
     assert limited["slow"].status == unlimited["slow"].status == "passed"
+
+
+@pytest.mark.parametrize("wrong", range(3))
+def test_a_gross_fault_in_any_update_is_found_before_the_others_are_sampled_at_length(wrong):
+    def simulate(rng):
+        x = rng.normal(size=3)
+        return dict(zip("abc", x, strict=True)), rng.normal(x)
+
+    def update(index):
+        return lambda params, y, rng: {"abc"[index]: rng.normal(y[index] / 2 + 3 * (index == wrong), 0.5**0.5)}
+
+    sampler = md.Sampler([md.Update(update(index), name=name) for index, name in enumerate("abc")])
+    report = md.check(md.Model(simulate), sampler, only="invariance", fail_fast=True, rng=wrong)
+    assert [finding.culprit for finding in report.findings if finding.severity == "fault"] == ["abc"[wrong]]
+    assert report.cost.update_calls < REPLICATES / 2
