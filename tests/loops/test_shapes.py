@@ -11,8 +11,10 @@ from tests.loops import metropolis_shapes as walks
 from tests.loops import object_shapes  # noqa: F401  (it adds to SHAPES)
 from tests.loops.gibbs_shapes import SHAPES
 from tests.loops.normal import (
+    MODEL,
     assert_steps_are_the_conditionals,
     assert_sweeps_are_the_programs,
+    density,
     draw_mu,
     draw_tau,
     opened,
@@ -162,3 +164,31 @@ def test_the_copies_of_the_data_do_not_wait_for_the_garbage_collector():
         assert len(copies) <= before + 1
     finally:
         gc.enable()
+
+
+def walks_then_draws(y, rng):
+    mu, tau = 0.0, 1.0
+    for _ in range(200):
+        proposal = mu + 2 * rng.normal()
+        if np.log(rng.random()) < density(proposal, tau, y) - density(mu, tau, y):
+            mu = proposal
+        mu = draw_mu(y, tau, rng)
+        tau = draw_tau(y, mu, rng)
+
+
+def draws_in_two_halves(y, rng):
+    mu, tau = 0.0, 1.0
+    for _ in range(200):
+        precision = 1 + len(y) * tau
+        mu = rng.normal(tau * np.sum(y) / precision, (2 * precision) ** -0.5)
+        mu += rng.normal(0, (2 + 2 * len(y) * tau) ** -0.5)
+        tau = draw_tau(y, mu, rng)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("run", "names"), [(walks_then_draws, ["mu", "mu_2", "tau"]), (draws_in_two_halves, ["mu", "tau"])]
+)
+def test_two_moves_of_one_param_are_cut_apart_only_after_an_accept_step(run, names):
+    assert [update.name for update in opened(md.Loop(run)).sampler.updates] == names
+    assert md.check(MODEL, md.Loop(run), only="contract,audit,invariance", effort="quick").verdict == "pass"

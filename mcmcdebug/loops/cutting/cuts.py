@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
+
 from mcmcdebug.loops.cutting.driver import Segment
 from mcmcdebug.loops.cutting.replay_test import Approach, ReplayTest
 from mcmcdebug.loops.state.places import Place
@@ -89,7 +91,17 @@ class Cutter:
 
     def _belongs_with(self, group: _Group, earlier: list[_Group], is_fresh: bool) -> bool:
         has_drawn = any(at <= earlier[-1].last for at in self.draws)
-        return not is_fresh or not has_drawn or bool(group.moves & earlier[-1].moves)
+        shared = group.moves & earlier[-1].moves
+        return not is_fresh or not has_drawn or bool(shared and not self._is_accept_step(earlier[-1], shared))
+
+    def _is_accept_step(self, group: _Group, names: frozenset[str]) -> bool:
+        """Tell whether some pass leaves these params at the fractions that it found. A half made state would not."""
+        found = [each for each in self.replay.located if each.variable.name in names]
+        for one in self.replay.runs.passes:
+            before, after = ([each.value(one, at) for each in found] for at in (group.first, group.last + 1))
+            if before == after and all(np.any(value.array % 1) for value in before):
+                return True
+        return False
 
     def _first_draw(self, before: _Group, after: _Group) -> int:
         return min(at for at in (*self.draws, after.first) if at > before.last)
