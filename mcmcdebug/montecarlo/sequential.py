@@ -76,8 +76,8 @@ class Decision:
     column: int = 0
 
 
-Search = Generator[None, None, Decision]
-"""A test that pauses after each round of replicates, so that several can share the time."""
+Search = Generator[bool, None, Decision]
+"""A test that pauses after each round of replicates, so that several can share the time. True: it has a suspect."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def search_with(context: Context, screens: Sequence[Sample], alpha: float, name:
                 return decision
         if final:
             break
-        yield
+        yield False
     return Decision("clear", active)
 
 
@@ -226,8 +226,7 @@ def _confirm(
             break
         if not final and np.abs(fresh.totals.z).max() > max(EARLY_Z, OUTDONE * best):
             return Decision("clear", screens)
-        if math.isfinite(context.settings.time_limit):  # otherwise a suspect is worth more than any other's screen
-            yield
+        yield True
     return _not_won(screens, suspects, fresh)
 
 

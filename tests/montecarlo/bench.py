@@ -4,14 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from mcmcdebug.core.settings import Settings
 from mcmcdebug.montecarlo.sequential import screen_then_confirm
 
 
 class Bench:
     """Stands in for the run's context. `screened`, if given, takes the experiment's place in the screen."""
 
-    settings, has_fault = Settings(), False
+    has_fault = False
 
     def __init__(self, seed, screened=None):
         self.rng, self.screened, self.spent = np.random.default_rng(seed), screened, Counter()

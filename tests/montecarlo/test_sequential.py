@@ -119,6 +119,15 @@ def test_only_a_fault_that_is_found_during_a_search_saves_its_last_round(before,
     assert len(finish(test).screens[0]) == bench.spent["screen"] == screened
 
 
+def test_a_search_pauses_while_it_confirms_a_suspect_too_and_says_so():
+    """The screen overstates the drift, so the first round of bets is too short."""
+    bench, confirmed = Bench(0, screened=Coins(drift=0.3)), 0
+    for has_suspect in search(bench, [Arm("", Coins(drift=0.1), 6400)], 1e-5, "test"):
+        assert not has_suspect or bench.spent["confirm"] > confirmed
+        confirmed = bench.spent["confirm"] if has_suspect else confirmed
+    assert confirmed
+
+
 def test_a_search_pauses_between_rounds_and_keeps_to_full_batches():
     bench = Bench(0)
     test = search(bench, [Arm("", Coins(), 6400, batch=64, full_batches=True)], 1e-5, "test")

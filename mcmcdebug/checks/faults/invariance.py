@@ -29,8 +29,8 @@ BRIEF_SHARE, BRIEF_PATIENCE = 0.5, 2
 # With more unfinished replicates than this, which all count against the bet, the test has no power.
 MOST_LOST = 0.02
 
-Test = Iterator[Record | None]
-"""The records of one subject, with None wherever its test can pause."""
+Test = Iterator[Record | bool]
+"""The records of one subject, and the pauses of its `Search`."""
 
 
 def run(context: Context) -> Iterator[Record]:
@@ -90,8 +90,8 @@ def _in_turn(context: Context, tests: Mapping[str, Test], *, by_time: bool) -> I
         name, began = min(spent, key=spent.__getitem__), perf_counter()
         context.progress.working_on(f"invariance of {name}")
         for record in tests[name]:
-            if record is None:
-                spent[name] += perf_counter() - began if by_time else 1
+            if isinstance(record, bool):  # a suspect is worth more than any other's screen, so it keeps its turn
+                spent[name] += perf_counter() - began if by_time else not record
                 break
             yield record
         else:
