@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from textwrap import shorten
 
 import numpy as np
 
@@ -113,7 +114,7 @@ def _out_of_date(stale: Stale) -> Finding:
         doubt = "the stale value was not shown to change the distribution of later steps"
         witness = Witness("test", doubt, f"unless either value will do, {advice}")
     else:
-        doubt = "it is never brought up to date, so it may be a setting"
+        doubt = "no move was seen to leave it up to date, so it may be a setting"
         witness = Witness("test", doubt, f"unless it is meant to stay as it was at the start, {advice}")
     return replace(_finding(stale.update, [stale.attribute], evidence, witness), state=show(*stale.case))
 
@@ -179,7 +180,7 @@ def _gap(stale: Stale) -> str:
 
 def _brief(value: object) -> str:
     with np.printoptions(precision=6):
-        return f"{value:.6g}" if isinstance(value, float) else f"{_numbers(value)!s:.100}"
+        return f"{value:.6g}" if isinstance(value, float) else shorten(str(_numbers(value)), 100)
 
 
 def _numbers(value: object) -> object:
