@@ -144,7 +144,8 @@ class Opened:
         cursor = self.driver.program.current
         if not isinstance(cursor, Cursor) or cursor.given is not data or cursor.thread != get_ident():
             return None
-        if sys.gettrace():  # the audit is noting the lines that run, and sees only frames that begin meanwhile
+        # The audit's trace sees only frames that begin meanwhile, and the search for a wrong line needs the set-up.
+        if sys.gettrace() or self.driver.program.is_recompiled:
             return None
         if (
             not self._is_live(cursor)

@@ -101,7 +101,7 @@ def inquire(
     values = values_in(experiments, log)
     return Inquiry(
         marks,
-        suspects,
+        [suspect for suspect in suspects if not (seen and suspect.proposes)],  # another proposal would only hide it
         gauge.run,
         values,
         lambda site: gauge.errors if site.seen[-1].draws else gauge.errors_upstream,

@@ -40,6 +40,31 @@ def test_a_line_that_a_later_step_only_passes_through_is_not_cleared(helper, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "slip"),
+    [(SHAPE[0], "shape = fixed", "fixed = 3 + len(y)"), ("v * y.sum() / var", "v * fixed / var", "fixed = y.mean()")],
+)
+def test_a_slip_in_the_set_up_is_marked_though_the_checks_did_not_repeat_it(old, new, slip, tmp_path, monkeypatch):
+    model, program = planted(tmp_path, monkeypatch, (old, new), ("    for _ in", f"    {slip}\n    for _ in"))
+    assert marked(fault_of(model, md.Loop(program.gibbs), fail_fast=True))[0] == slip
+
+
+@pytest.mark.slow
+def test_a_cache_that_only_the_set_up_works_out_is_marked_where_it_should_be_renewed():
+    def walks(data, rng):
+        x = 1.0
+        level = x**2 / 2
+        for _ in range(1000):
+            new = x + rng.normal()
+            if np.log(rng.random()) < level - new**2 / 2:
+                x = new
+
+    model = md.Model(lambda rng: ({"x": rng.normal()}, None), lambda p, _: -(p["x"] ** 2) / 2)
+    fault = fault_of(None, md.Loop(walks), model=model, only="audit,invariance", fail_fast=True)
+    assert marked(fault)[:2] == ["if np.log(rng.random()) < level - new**2 / 2:", "level = x**2 / 2"]
+
+
+@pytest.mark.slow
 def test_a_swap_of_two_views_is_marked_where_it_shows_as_a_stale_cache():
     def swaps(data, rng):
         rows = rng.normal(size=(2, 2))

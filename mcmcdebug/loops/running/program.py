@@ -73,7 +73,7 @@ class Program:
         self.streams, self.board = Streams(), Board(self._stand_in)
         self.texts = dict(texts or {})
         self.unreadable: list[str] = []
-        self.uses_numba = self.uses_workers = False
+        self.uses_numba = self.uses_workers = self.is_recompiled = False
         self.current: Any = None
         self.result: Any = None
         self.tree = ast.parse("")
@@ -163,7 +163,7 @@ class Program:
                 return counterpart(ours, codes[ours.co_filename]) or ours
             return ours
 
-        before = self.board.statements, self._swaps, self._entry
+        before = self.board.statements, self._swaps, self._entry, self.is_recompiled
         try:
             self.board.statements = []  # they are numbered again, in the same order
             codes = {file: compile_file(file, partial(compiler, file)) for file in self._codes}
@@ -171,9 +171,10 @@ class Program:
             self._swaps = [swap._replace(ours=twin(swap.ours)) for swap in self._swaps]
             if isinstance(self.run, Path):
                 self._entry = partial(self._run_script, codes[str(self.run)])
+            self.is_recompiled = True
             yield
         finally:
-            self.board.statements, self._swaps, self._entry = before
+            self.board.statements, self._swaps, self._entry, self.is_recompiled = before
 
     def _may_hold_loop(self, path: Path) -> list[ast.stmt]:
         """What follows the last statement that may draw is no sampler, but may well be one that saves or plots."""
