@@ -23,6 +23,7 @@ from mcmcdebug.structure.model.prior_sample import usual_sample
 from mcmcdebug.structure.sampler.first_calls import find_leaks
 from mcmcdebug.structure.sampler.own_chain import OwnChain, own_chain
 
+_NEVER_LEFT = "never_left_init"
 # The checks that have something to do with no sampler.
 _OF_THE_MODEL = ("contract", "density", "prior_predictive", "identifiability")
 
@@ -118,11 +119,12 @@ def _never_moved(chain: OwnChain, check: str) -> Finding:
     return warning(
         kind="search",
         check=check,
-        code="never_left_init",
+        code=_NEVER_LEFT,
         culprit="sampler",
         variables=tuple(chain.unmoved),
         message=f"{still} never left the start, so nothing was tested there",
-        help="what is meant to be sampled lacks an update, or one that accepts; list anything else in `fixed`",
+        help="what is meant to be sampled lacks an update, or one that accepts; take a constant out of the params, "
+        "or list it in `md.Sampler(fixed=)`",
     )
 
 
@@ -165,7 +167,7 @@ def why_no_pass(context: Context) -> str:
     if user.sampler is None and "density" in context.logs:
         return _variables_left(context, compared)
     if not user.simulated and not context.logs.keys().isdisjoint({"audit", "invariance", "calibration"}):
-        return _updates_left(context, compared)
+        return _updates_left(context, compared) or _still(context, compared)
     return ""
 
 
@@ -185,6 +187,12 @@ def _updates_left(context: Context, compared: list[Comparison]) -> str:
     if "sampler" not in tested and (left := [name for name in chosen if name not in tested]):
         return f"{quoted(left)} could not be tested without a `simulate`"
     return ""
+
+
+def _still(context: Context, compared: list[Comparison]) -> str:
+    still = {name for finding in context.records(Finding) if finding.code == _NEVER_LEFT for name in finding.variables}
+    left = sorted(still.difference(*(comparison.variables for comparison in compared)))
+    return f"{quoted(left)} never moved, and so went untested" if left and context.settings.updates is None else ""
 
 
 def _note(context: Context, code: str, message: str, advice: str, *evidence: str, **details: Any) -> None:

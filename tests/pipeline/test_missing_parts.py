@@ -115,11 +115,19 @@ def test_with_no_simulate_a_lead_of_the_audit_is_put_to_longer_chains(name):
 
 
 @pytest.mark.slow
-def test_with_no_simulate_a_variable_that_never_moves_gets_a_warning():
+@pytest.mark.parametrize("form", ["updates", "loop", "fixed", "one update asked for"])
+def test_with_no_simulate_a_variable_that_never_moves_leaves_no_pass(form):
+    def loop(y, rng):
+        mu, nu = 0.0, 1.0
+        for _ in range(1000):
+            mu = right({"mu": mu, "nu": nu}, y, rng)["mu"]
+
     model = md.Model(log_joint=lambda params, y: log_joint(params, y) - params["nu"] ** 2)
-    for fixed, expected in (((), [("nu",)]), ("nu", [])):
-        sampler = md.Sampler([right], init=lambda y, rng: {"mu": 0.0, "nu": 1.0}, fixed=fixed)
-        assert [w.variables for w in found(md.check(model, sampler, data=Y, only="audit"), "warning")] == expected
+    updates = md.Sampler([right], init=lambda y, rng: {"mu": 0.0, "nu": 1.0}, fixed=["nu"] * (form == "fixed"))
+    options = {"updates": "right"} if form == "one update asked for" else {}
+    report = md.check(model, md.Loop(loop) if form == "loop" else updates, data=Y, only="audit,draws", **options)
+    assert report.verdict == ("inconclusive" if form in ("updates", "loop") else "pass")
+    assert [warning.variables for warning in found(report, "warning")] == [("nu",)] * (form != "fixed")
 
 
 @pytest.mark.parametrize(("field", "expected"), [(0.0, ["`s[3]` never left"]), (10.0, [])])
