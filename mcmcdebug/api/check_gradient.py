@@ -16,12 +16,12 @@ from mcmcdebug.api.hamiltonian import (
     as_vector,
     guarded_report,
     measured_fault,
-    require_function,
 )
 from mcmcdebug.core.differences import Slope, is_single, slope
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.results import Entry, Finding, Record
 from mcmcdebug.core.seeds import Seed
+from mcmcdebug.core.signatures import require
 from mcmcdebug.core.values import Floats, described, quoted
 from mcmcdebug.execution.guarding.guard import Guard
 from mcmcdebug.report.report import Report
@@ -42,8 +42,8 @@ def check_gradient(
     x
         A point in the support, or a stack of them. Random points nearby are added, to make five.
     """
-    require_function(log_density, "log_density", "x")
-    require_function(gradient, "gradient", "x")
+    require(log_density, "log_density", "x")
+    require(gradient, "gradient", "x")
     try:
         points = np.atleast_2d(np.asarray(x, dtype=float))
     except (TypeError, ValueError):

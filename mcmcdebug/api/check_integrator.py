@@ -18,13 +18,13 @@ from mcmcdebug.api.hamiltonian import (
     as_vector,
     guarded_report,
     measured_fault,
-    require_function,
 )
 from mcmcdebug.core.codes import Code
 from mcmcdebug.core.differences import is_single, jacobian
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.results import Entry, Plot, Record, Series
 from mcmcdebug.core.seeds import Seed
+from mcmcdebug.core.signatures import require
 from mcmcdebug.core.values import Floats
 from mcmcdebug.execution.guarding.guard import Guard
 from mcmcdebug.report.report import Report
@@ -60,7 +60,7 @@ def check_integrator(
     mass
         The mass that the integrator uses: a number, a diagonal or a matrix.
     """
-    require_function(integrator, "the integrator", "gradient", "x", "p", "step_size", "steps")
+    require(integrator, "the integrator", "gradient", "x", "p", "step_size", "steps")
     target = targets.skewed(3) if target is None else target
     if not isinstance(target, Target) or target.grad_log_p is None:
         raise UsageError(f"target must be one with a gradient, such as md.targets.skewed(3), not {target!r}")

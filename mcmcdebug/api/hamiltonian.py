@@ -12,7 +12,7 @@ from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.results import Finding, Record, Witness, fault
 from mcmcdebug.core.seeds import Seed
 from mcmcdebug.core.settings import Settings
-from mcmcdebug.core.signatures import accepts, name_of, source_of
+from mcmcdebug.core.signatures import name_of, source_of
 from mcmcdebug.core.values import Floats
 from mcmcdebug.execution.guarding.failures import failure
 from mcmcdebug.execution.guarding.guard import Guard
@@ -31,12 +31,6 @@ RESOLUTION = 0.02
 
 # `guarded_report` says whose it is.
 measured_fault = partial(fault, kind="math", witness=Witness("law"), culprit="")
-
-
-def require_function(function: Any, role: str, *arguments: str) -> None:
-    """Refuse a function that cannot be called with these arguments."""
-    if not accepts(function, *arguments):
-        raise UsageError(f"{role} must take ({', '.join(arguments)}), but is {function!r:.80}")
 
 
 def guarded_report(

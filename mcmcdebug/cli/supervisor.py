@@ -21,9 +21,9 @@ from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
 from mcmcdebug.core.codes import Stop
-from mcmcdebug.execution.trail import SIZE, Trail, host
+from mcmcdebug.execution.trail import SIZE, Trail, die_with, host
 
-# Seconds between the parent's looks at the child, and the child's at the parent.
+# Seconds between the parent's looks at the child.
 _TICK = 0.1
 # Seconds that the child gets to end an overdue call by itself, and to begin its report after a signal.
 _GRACE, _GRACE_AFTER_SIGNAL = 3.0, 5.0
@@ -155,12 +155,7 @@ def _as_child(parent: int, journal: Journal, trail: Trail, stack: IO[bytes]) -> 
             told = True
             raise KeyboardInterrupt
 
-    def follow() -> None:
-        while os.getppid() == parent:
-            time.sleep(_TICK)
-        os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()
+    die_with(parent)
     journal.unconfined.submit(bool).result()  # which starts its thread
     os.environ.setdefault("MPLBACKEND", "agg")
     faulthandler.enable(stack, all_threads=False)

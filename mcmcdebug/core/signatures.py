@@ -47,12 +47,13 @@ def example(role: str) -> str:
     return ". For example:\n\n    " + EXAMPLES[role].replace("\n", "\n    ")
 
 
-def require(function: Any, role: str) -> None:
-    """Raise `UsageError` unless `function` takes the arguments of `role`."""
-    wanted = f"({', '.join(ARGUMENTS[role])})"
+def require(function: Any, role: str, *arguments: str) -> None:
+    """Raise `UsageError` unless `function` takes these arguments, or else the usual ones of `role`."""
+    arguments = arguments or ARGUMENTS[role]
+    wanted = f"({', '.join(arguments)})"
     if not callable(function):
         raise UsageError(f"{role} must be a function of {wanted}, not {type(function).__name__}{example(role)}")
-    if not accepts(function, *ARGUMENTS[role]):
+    if not accepts(function, *arguments):
         raise UsageError(f"`{name_of(function)}` takes {_signature(function)}, but must take {wanted}{example(role)}")
 
 

@@ -8,6 +8,8 @@ import mmap
 import os
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -114,3 +116,14 @@ def followed() -> Iterator[Trail]:
 @lru_cache(maxsize=1024)
 def _line(name: str) -> bytes:
     return (b"+" + name.encode(errors="replace"))[: _TEXT - 1].ljust(_TEXT, b"\n")
+
+
+def die_with(parent: int) -> None:
+    """End this process within a moment of its parent's end, so that a killed run leaves nothing running."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

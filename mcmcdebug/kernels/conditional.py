@@ -38,8 +38,7 @@ def gibbs(
         conditional likes best of the current value and some draws.
     """
     _require_name(variable)
-    if not callable(conditional):
-        raise UsageError(f"conditional must be a function of (params, data), not {type(conditional).__name__}")
+    require(conditional, "conditional", "params", "data")
 
     def update(params: Params, data: Any, rng: np.random.Generator, greedy: bool = False) -> Params:
         old = value_of(params, variable)

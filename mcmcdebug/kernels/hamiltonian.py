@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcmcdebug.core.errors import UsageError, require_count
+from mcmcdebug.core.errors import require_count
 from mcmcdebug.core.sampler import Update
+from mcmcdebug.core.signatures import require
 from mcmcdebug.core.values import Floats
 from mcmcdebug.kernels.block import Block, Gradient, LogJoint, Variables, block_update
 from mcmcdebug.kernels.metropolis import accepts
@@ -45,7 +46,7 @@ def mala(
     scale
         The sd of the noise: one number, or one for each coordinate. The drift is ``scale**2 / 2`` times the gradient.
     """
-    _require_gradient(gradient)
+    require(gradient, "gradient", "params", "data")
 
     @np.errstate(over="ignore", invalid="ignore")
     def move(block: Block, rng: np.random.Generator, scale: Floats, greedy: bool) -> Floats:
@@ -85,7 +86,7 @@ def hmc(
     steps
         Leapfrog steps in a trajectory.
     """
-    _require_gradient(gradient)
+    require(gradient, "gradient", "params", "data")
     require_count("steps", steps, 1)
 
     @np.errstate(all="ignore")
@@ -99,8 +100,3 @@ def hmc(
 
 def _gain(block: Block, y: Floats) -> float:
     return block.log_density(y) - block.log_density(block.start) if np.isfinite(y).all() else -np.inf
-
-
-def _require_gradient(gradient: Gradient) -> None:
-    if not callable(gradient):
-        raise UsageError(f"gradient must be a function of (params, data), not {type(gradient).__name__}")

@@ -5,7 +5,6 @@ import math
 import os
 import signal
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
@@ -16,6 +15,7 @@ from multiprocessing import TimeoutError as NoReply
 from typing import Any
 
 from mcmcdebug.core.errors import OutOfTime, UsageError, WorkerLost
+from mcmcdebug.execution.trail import die_with
 
 Work = Callable[[Any], bytes]
 Pool = Callable[[Work, Iterator[Any], float], Generator[bytes, None, None]]
@@ -23,7 +23,7 @@ Pool = Callable[[Work, Iterator[Any], float], Generator[bytes, None, None]]
 
 # Workers stop themselves at the time limit. One that is this many seconds late is stuck in compiled code.
 _GRACE = 2.0
-# Seconds between looks at the clock, the cluster or the parent process.
+# Seconds between looks at the clock or the cluster.
 _TICK = 0.5
 # Seconds to wait for a scheduler to answer.
 _CONNECT = 10
@@ -105,16 +105,10 @@ def _as_child(parent: int, folder: str, path: list[str], work: Work, order: Any)
 @cache
 def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_TICK)
-        os._exit(1)
-
     # A handler, since SIG_IGN would be inherited by the programs that the user's code starts.
     signal.signal(signal.SIGINT, lambda *_: None)
     if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
+        die_with(parent)
 
 
 def _on_dask(
