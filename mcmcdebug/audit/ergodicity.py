@@ -8,7 +8,7 @@ from mcmcdebug.audit.auditor import auditor_of
 from mcmcdebug.audit.measure.probe import Unauditable, Unmeasurable
 from mcmcdebug.audit.rules import matrix
 from mcmcdebug.core.results import Entry, Record, Witness, fault, warning, with_entry
-from mcmcdebug.core.values import Floats, flatten, quoted, show
+from mcmcdebug.core.values import GATHERED_64, Floats, flatten, quoted, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import in_order_of_appearance, require_model, small_samples
 from mcmcdebug.structure.sampler.constraints import ignores_data, tied_to_data
@@ -20,8 +20,6 @@ LIKELY = 0.01
 MOST_RUNS = 4000
 # A state that is never left shows nothing of the moves, so up to this many starts are tried.
 STARTS = 6
-# Two forms of one state have log densities that differ by no more than this share, which is rounding.
-EQUAL = 1e-9
 
 UNREAD_DATA = (
     "`log_joint` never reads the data, which may rule that state out",
@@ -100,5 +98,5 @@ def _is_reached_relabelled(context: Context, chain: matrix.Transitions, state: F
         return bool((reached == wanted).all(axis=1).any())
     fixed = {*forms.unordered, *forms.unsigned, *(name for name, known in prior.variables.items() if known.canonical)}
     level = probe.log_p(state)
-    is_as_likely = (abs(probe.log_p(other) - level) < EQUAL * (1 + abs(level)) for other in chain.states)
+    is_as_likely = (abs(probe.log_p(other) - level) < GATHERED_64 * (1 + abs(level)) for other in chain.states)
     return not fixed.isdisjoint(probe.group.variables) and any(is_as_likely)

@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 # The user's code may work in float32. One result is then off by up to this share of its size, and one that has been
 # through many operations, as a cache that is kept up by increments has, by up to the second.
 ROUNDING, GATHERED_ROUNDING = 1e-6, 1e-5
+# The same two in float64, as for exp(log(x)) and for a sum that is taken in another order.
+ROUNDING_64, GATHERED_64 = 1e-12, 1e-9
 
 _IMMUTABLE = frozenset({float, int, bool, str, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_})
 _NUMBERS = (int, float, np.generic)

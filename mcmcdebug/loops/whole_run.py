@@ -12,7 +12,7 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import WholeRun
-from mcmcdebug.core.values import Case, Floats, Params, clone, flatten, leaves, same
+from mcmcdebug.core.values import ROUNDING, Case, Floats, Params, clone, flatten, leaves, same
 from mcmcdebug.execution.guarding.failures import Untestable
 from mcmcdebug.execution.reach import private_streams
 from mcmcdebug.loops.cutting.driver import Driver
@@ -27,8 +27,6 @@ WARM_UP = 300
 # A fit may start the program this many times more than it needs draws.
 MOST_RUNS = 20
 _BURN_IN = re.compile(r"burn|warm|anneal|^(n_?|num_)?(tune|adapt)", re.IGNORECASE)
-# The two may round differently, and a chain can magnify that.
-TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def _agrees(driver: Driver, data: Any, seed: int, guarded: Guarded) -> bool:
             compiled = guarded(program.run, clone(data), ambient())
     except UserCodeError:
         return False
-    return bool(flatten(compiled).size) and same(program.result, compiled, rtol=TOLERANCE)
+    return bool(flatten(compiled).size) and same(program.result, compiled, rtol=ROUNDING)
 
 
 def _table(result: Any) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.seeds import Seed
-from mcmcdebug.core.values import Floats
+from mcmcdebug.core.values import GATHERED_64, Floats
 from mcmcdebug.reference.answer import (
     MOST_DRAWS,
     Answer,
@@ -24,8 +24,6 @@ from mcmcdebug.reference.answer import (
     require_size,
 )
 
-# An envelope that touches the density may be crossed by this much through rounding, relative to their logs.
-_ROUNDING = 1e-9
 # Proposals made at a time.
 _BATCH = 2**16
 # How far from 1 a CDF may end.
@@ -103,7 +101,7 @@ def rejection(
     if not (isinstance(log_envelope, Real) and math.isfinite(log_envelope)):
         raise UsageError(f"log_envelope must be a finite number, not {log_envelope!r}")
     stream, kept, accepted, proposed = generator(rng), [], 0, 0
-    ceiling = log_envelope + _ROUNDING * max(1.0, abs(log_envelope))
+    ceiling = log_envelope + GATHERED_64 * max(1.0, abs(log_envelope))
     while accepted < size:
         points = draw(proposal, _BATCH, stream)
         ratios = log_ratios(log_density, proposal, points)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Memory, Update
 from mcmcdebug.core.seeds import fingerprint
-from mcmcdebug.core.values import Case, Floats, Params, clone, coordinate, leaves, with_values
+from mcmcdebug.core.values import ROUNDING_64, Case, Floats, Params, clone, coordinate, leaves, with_values
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.sampler.groups import UpdateGroup
-from mcmcdebug.structure.sampler.traits import STILL, moved
+from mcmcdebug.structure.sampler.traits import moved
 from mcmcdebug.tape.draw import Draw, Key
 from mcmcdebug.tape.recorder import Steer
 from mcmcdebug.tape.redirect import Redirect
@@ -201,4 +201,4 @@ def changed(x: Floats, y: Floats) -> Indices:
     """Return the coordinates that differ by more than rounding. If the sizes differ, all of `y`'s do."""
     if x.shape != y.shape:
         return np.arange(max(len(y), 1))
-    return np.flatnonzero((x != y) & ~(np.abs(y - x) < STILL * np.abs(x)))
+    return np.flatnonzero((x != y) & ~(np.abs(y - x) < ROUNDING_64 * np.abs(x)))

@@ -12,9 +12,8 @@ from scipy.special import ndtr, stdtr, stdtrit
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
-from mcmcdebug.core.values import Case, Floats, Params, clone, flatten, with_values
+from mcmcdebug.core.values import ROUNDING_64, Case, Floats, Params, clone, flatten, with_values
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.structure.sampler.traits import STILL
 
 # On a normal target in d dimensions, the best random walk has steps of this many sd over sqrt(d).
 BEST_STEP = 2.38
@@ -67,7 +66,7 @@ class Tally:
                 self.resized.add(name)
                 self.counts[name].append(1)
                 continue
-            changed = (old != new) & ~(np.abs(new - old) < STILL * np.abs(old))  # rounding is no move
+            changed = (old != new) & ~(np.abs(new - old) < ROUNDING_64 * np.abs(old))  # rounding is no move
             self.counts[name].append(count := int(np.count_nonzero(changed)))
             if count:
                 moved = True

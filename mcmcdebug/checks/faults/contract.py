@@ -13,7 +13,7 @@ from mcmcdebug.core.codes import Code
 from mcmcdebug.core.differences import is_single
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement, fault, note, warning
-from mcmcdebug.core.values import GATHERED_ROUNDING, Case, flatten, quoted, same, show
+from mcmcdebug.core.values import GATHERED_ROUNDING, ROUNDING, Case, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import OUTSIDE_HELP, failure
 from mcmcdebug.structure.model.prior_sample import PriorSample, require_model
@@ -27,8 +27,6 @@ CALLS = 24
 FIT_DRAWS = 20
 # States that are loaded and read back.
 LOADS = 4
-# A value this near to a whole number may be one, computed in floats.
-WHOLE = 1e-6
 
 
 def run(context: Context) -> Iterator[Record]:
@@ -133,7 +131,7 @@ def _constants(structure: SamplerStructure) -> Iterator[Record]:
         if not variable.constant:
             continue
         drawn = flatten([other_state[name] for other_state in structure.dependence.other_states])
-        if np.any(np.abs(drawn - np.rint(drawn)) > WHOLE) and np.unique(drawn).size > 2 * variable.size:
+        if np.any(np.abs(drawn - np.rint(drawn)) > ROUNDING) and np.unique(drawn).size > 2 * variable.size:
             yield fault(
                 witness=Witness("event"),
                 code=Code.UNUSABLE.value,

@@ -11,7 +11,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.model import ForeignDensity, Rejection, Visited
 from mcmcdebug.core.results import Entry, Record, Witness, disagreement, fault, warning
-from mcmcdebug.core.values import Case, Params, clone, described, flatten, quoted, same, show
+from mcmcdebug.core.values import ROUNDING, Case, Params, clone, described, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import InvalidOperations, failure
 from mcmcdebug.execution.user_code import HUGE
@@ -19,8 +19,6 @@ from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 
 # A log joint that is not finite at fewer simulations than this may only have underflowed in a far tail.
 RARE = 0.05
-# Two calls at one state may differ by this share: a sum in several threads is not always taken in one order.
-ROUNDING = 1e-6
 
 # The bounds of scales, probabilities and correlations.
 BOUNDS = (0.0, 1.0, -1.0)

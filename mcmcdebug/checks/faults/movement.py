@@ -33,8 +33,6 @@ FELLOWS = 50
 EXPECTED_MOVES = 4.0
 # Tapes this narrow make proposals tiny, so that a step which is only far too wide gets accepted.
 SPREADS = (1e-3, 1e-6, 1e-9)
-# A steered call that draws more often than this is in a loop that the narrow tape cannot end.
-MOST_DRAWS = 100_000
 # Coordinates of one variable for which log_joint is asked whether they ought to move.
 MOST_EXAMINED = 20
 # The share of the way to another draw by which a continuous coordinate is moved for that.
@@ -290,7 +288,7 @@ def _moves_when_steered(context: Context, case: Case, name: str, still: list[int
     for update in context.user.updates:
         for seed, spread in enumerate(SPREADS * 4):
             chain = context.user.fresh(case)
-            redirect.recorder.rewind(Tape(seed, spread), MOST_DRAWS)
+            redirect.recorder.rewind(Tape(seed, spread))
             try:
                 with redirect.active(chain.state):
                     chain.step(update, redirect.generator)

@@ -15,6 +15,7 @@ import numpy as np
 
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import shown_path
+from mcmcdebug.core.values import GATHERED_64
 from mcmcdebug.loops.finding.free_run import FreeRuns, Pass, Value
 from mcmcdebug.loops.state.places import ENDS, Index, Item, Place, Row, Step
 from mcmcdebug.loops.state.variables import FORMS, Holder, Variable, in_form
@@ -27,8 +28,6 @@ _COPYING = frozenset(
 _MOST_LISTED = 16
 # A longer vector is not searched for params that are packed into it.
 _LONGEST_PACKED = 30
-# A function of a param, worked out in another order, differs by this share at most.
-_ROUNDING = 1e-9
 
 
 class NotFound(UsageError):
@@ -256,7 +255,7 @@ def _alike(first: Place, position: int, passes: Sequence[Pass]) -> list[Place]:
 def _leads(number: bytes) -> frozenset[str]:
     """A function that was worked out in another order may round either way."""
     values = [np.frombuffer(number), *(in_form(form, np.frombuffer(number)) for form in FORMS)]
-    return frozenset(_rounded((value * (1 + side * _ROUNDING)).tobytes()) for value in values for side in (-1, 1))
+    return frozenset(_rounded((value * (1 + side * GATHERED_64)).tobytes()) for value in values for side in (-1, 1))
 
 
 @lru_cache(maxsize=4096)
@@ -288,7 +287,7 @@ def _form(pairs: Sequence[tuple[Value, Value]]) -> str:
     def gives(form: str, held: Value, param: Value) -> bool:
         if held.shape != param.shape:
             return False
-        return bool(np.all(np.abs(in_form(form, param.array) - held.array) <= _ROUNDING * np.abs(held.array)))
+        return bool(np.all(np.abs(in_form(form, param.array) - held.array) <= GATHERED_64 * np.abs(held.array)))
 
     with np.errstate(all="ignore"):
         return next((form for form in FORMS if all(gives(form, *pair) for pair in pairs)), "")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.values import Case, Floats, as_array, coordinate, flatten
+from mcmcdebug.core.values import ROUNDING_64, Case, Floats, as_array, coordinate, flatten
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, usual_sample
 
@@ -19,8 +19,6 @@ Path = tuple[Any, ...]
 MOST_TRIED = 300
 # A mask or a rare case may hide a number in one data set, so it must make no difference in this many.
 DATA_SETS = 4
-# Differences below this share of the values compared are rounding.
-NOISE = 1e-12
 # To see whether a sampler reads a number, it is moved by this many ranges, and the chain run for this many sweeps.
 FAR, SWEEPS, MOST_SWEPT = 10.0, 4, 24
 
@@ -153,7 +151,7 @@ def matter_to(
     def differences(given: Any) -> Floats:
         return np.diff([density(params, given) for params in finite])
 
-    noise = NOISE * (1 + max(abs(density(params, data)) for params in finite))
+    noise = ROUNDING_64 * (1 + max(abs(density(params, data)) for params in finite))
     idle = set(ignored(differences, data, candidates, noise))
     return [element for element in candidates if element not in idle]
 

@@ -22,8 +22,6 @@ CASES, COORDINATES = 40, 3
 STEP, JUMP = 1e-10, 1e-2
 # A number that leaves its usual value in fewer draws than this can follow another by chance.
 FEWEST_CHANGES = 10
-# Singular values below this share of the largest are rounding, in float32 at least.
-RANK = 1e-6
 # The Jacobian of simulate costs a call for each number that it draws.
 MOST_ENTRIES = 500
 # A simulator that makes more calls for random numbers than this is given up on.
@@ -81,7 +79,7 @@ def sum_set_by_data(prior: PriorSample, variable: Variable) -> bool:
     # With more columns than half the draws, a sum that holds in all of them would prove little.
     if not ours.size or not theirs.size or 2 * (ours.shape[1] + theirs.shape[1]) > len(rows):
         return False
-    rank = partial(np.linalg.matrix_rank, rtol=RANK)
+    rank = partial(np.linalg.matrix_rank, rtol=ROUNDING)
     return bool(rank(np.hstack([ours, theirs])) < rank(ours) + rank(theirs))
 
 

@@ -8,15 +8,13 @@ import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
-from mcmcdebug.core.values import Case, Params, flatten, same, with_values
+from mcmcdebug.core.values import GATHERED_64, Case, Params, flatten, same, with_values
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample
 from mcmcdebug.structure.sampler.traits import UpdateTraits
 
 # A Metropolis step shows what it depends on only when a decision changes, which takes several tries.
 TRIALS = 24
-# Differences below this share of the values compared are rounding.
-NOISE = 1e-9
 # Factors and shifts that make another value: bold ones change a decision, and mild ones stay in the support.
 JITTERS = ((1.0, 3.0), (0.2, 0.0), (4.0, 1.0), (0.9, 0.01), (-1.0, -2.0))
 
@@ -64,7 +62,7 @@ class Dependence:
                 values = np.array([density(state, case.data) for state in states])
                 if self._has_wrong_sign(name, other[name]) and not np.isfinite(values[2:]).any():
                     continue
-                if not abs(values @ [1, -1, -1, 1]) <= NOISE * (1 + np.abs(values).max()) < np.inf:
+                if not abs(values @ [1, -1, -1, 1]) <= GATHERED_64 * (1 + np.abs(values).max()) < np.inf:
                     return True
                 tried = True
         return not tried
@@ -92,7 +90,7 @@ class Dependence:
                 ours, theirs = (self._result(updates, Case(at, case.data), trial) for at in (case.params, other))
             except UserCodeError:  # we made this state, so it is no fault; but the change mattered
                 return True
-            if not all(same(ours[name], theirs[name], rtol=NOISE) for name in watched):
+            if not all(same(ours[name], theirs[name], rtol=GATHERED_64) for name in watched):
                 return True
             answer = False
         return answer

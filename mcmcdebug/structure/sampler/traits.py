@@ -13,7 +13,7 @@ from mcmcdebug.core.boundary import is_users
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.core.values import Case, Params, flatten, same
+from mcmcdebug.core.values import ROUNDING_64, Case, Params, flatten, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, usual_sample
 
@@ -21,8 +21,6 @@ from mcmcdebug.structure.model.prior_sample import PriorSample, usual_sample
 CASES, FAIL_FAST_CASES, SWEEPS = 12, 5, 2
 # An update may act only every so often, so stillness counts only after this many sweeps of one object.
 LONG_RUN = 1000
-# A change of less than this share of a value is rounding, as when it passes through exp(log(x)).
-STILL = 1e-12
 
 
 @dataclass
@@ -90,7 +88,7 @@ def failed(traits: Mapping[str, UpdateTraits]) -> frozenset[str]:
 
 def moved(before: Params, after: Params) -> set[str]:
     """Return the variables that differ by more than rounding."""
-    return {n for n, value in after.items() if value is not before[n] and not same(before[n], value, rtol=STILL)}
+    return {n for n, value in after.items() if value is not before[n] and not same(before[n], value, rtol=ROUNDING_64)}
 
 
 def changed(before: Any, after: Any) -> np.ndarray[Any, np.dtype[np.bool_]] | None:
@@ -98,7 +96,7 @@ def changed(before: Any, after: Any) -> np.ndarray[Any, np.dtype[np.bool_]] | No
     old, new = flatten(before), flatten(after)
     if old.shape != new.shape:
         return None
-    return ~np.isclose(old, new, rtol=STILL, atol=0, equal_nan=True)
+    return ~np.isclose(old, new, rtol=ROUNDING_64, atol=0, equal_nan=True)
 
 
 def _all_has_moved(traits: Mapping[str, UpdateTraits], expected: set[str]) -> bool:

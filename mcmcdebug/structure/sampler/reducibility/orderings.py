@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.values import Case, Floats, flatten, same, with_values
+from mcmcdebug.core.values import ROUNDING_64, Case, Floats, flatten, same, with_values
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 from mcmcdebug.tape.discrete import CATEGORY
@@ -35,8 +35,6 @@ WALKS, WITNESSES = 12, 3
 SWEEPS, PATIENCE = 3500, 4
 # The score of a uniform of 1e-300, and the share of the draws that get this or minus this.
 EXTREME, FORCED = 37.0, 0.3
-# A steered call that draws more often than this is in a loop that cannot end.
-MOST_DRAWS = 100_000
 # Exchanges that may be symmetries of the density are tried for items up to this far apart.
 FURTHEST = 30
 
@@ -133,7 +131,7 @@ def _walk(context: Context, start: Case, name: str, reach: Reach, truth: Floats,
     while truth not in reach and sweeps < max(SWEEPS, PATIENCE * grew):
         sweeps += 1
         for update in context.user.updates:
-            redirect.recorder.rewind(steer, MOST_DRAWS)
+            redirect.recorder.rewind(steer)
             with redirect.active(chain.state):
                 chain.step(update, redirect.generator)
             if not np.array_equal(np.sort(ordering := flatten(chain.params()[name])), items):
@@ -160,5 +158,5 @@ def _images(context: Context, case: Case, name: str) -> Iterator[Floats]:
     moves += [np.where(places == i, j, np.where(places == j, i, places)) for i, j in pairs]
     images, level = [image for move in moves for image in (x[move], items[move][ranks])], density(*case)
     levels = (density(case.params | {name: with_values(case.params[name], image)}, case.data) for image in images)
-    equal = [image for image, other in zip(images, levels, strict=True) if same(level, other, rtol=1e-12)]
+    equal = [image for image, other in zip(images, levels, strict=True) if same(level, other, rtol=ROUNDING_64)]
     yield from equal if len(equal) < len(images) else ()
