@@ -15,8 +15,8 @@ from mcmcdebug.core.model import Model
 from mcmcdebug.core.results import Plot
 from mcmcdebug.core.sampler import Sampler, Update
 from mcmcdebug.core.seeds import Seed, root_seed
-from mcmcdebug.core.settings import Settings
-from mcmcdebug.core.values import Case, Params, clone, coordinate, flatten, quoted, same
+from mcmcdebug.core.settings import Settings, require_known
+from mcmcdebug.core.values import Case, Params, clone, coordinate, flatten, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.pipeline.session import Session, tool
@@ -95,8 +95,7 @@ def clamp(
 
 def _positions(params: Params, variable: str, index: int | tuple[int, ...] | None) -> Any:
     """Return where the coordinates that may move lie in the flattened variable."""
-    if variable not in params:
-        raise UsageError(f"there is no variable {variable!r}; simulate returns {quoted(params, most=12)}")
+    require_known([variable], params, "variable")
     shape = np.shape(params[variable])
     try:
         return np.ravel(np.arange(np.prod(shape, dtype=int)).reshape(shape)[() if index is None else index])

@@ -117,7 +117,7 @@ def preserved(private: Iterable[Stream] = ()) -> Iterator[None]:
         yield
     finally:
         for stream, state in saved:
-            _restore(stream, state)
+            restore(stream, state)
 
 
 def state_of(stream: Any) -> Any:
@@ -127,7 +127,8 @@ def state_of(stream: Any) -> Any:
     return stream.get_state() if hasattr(stream, "get_state") else stream.getstate()
 
 
-def _restore(stream: Any, state: Any) -> None:
+def restore(stream: Any, state: Any) -> None:
+    """Put a generator back in a state that `state_of` gave."""
     if isinstance(stream, np.random.Generator):
         stream.bit_generator.state = state
     elif hasattr(stream, "set_state"):

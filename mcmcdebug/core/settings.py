@@ -2,13 +2,14 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Literal
 
 from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.values import quoted
 
 Effort = Literal["quick", "standard", "thorough"]
 EFFORTS: dict[str, float] = {"quick": 0.25, "standard": 1.0, "thorough": 4.0}
@@ -67,10 +68,10 @@ def words(names: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(names or ())
 
 
-def require_known(names: Iterable[str], known: Sequence[str], kind: str) -> None:
+def require_known(names: Iterable[str], known: Collection[str], kind: str) -> None:
     """Refuse a name that is not known, and suggest the nearest that is."""
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(str(name).lower(), known, 1)
             hint = f" (did you mean {close[0]}?)" if close else ""
-            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {', '.join(known)}")
+            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {quoted(known, most=20, mark='')}")

@@ -21,7 +21,7 @@ from mcmcdebug.fixes.edit import Edit
 from mcmcdebug.fixes.scope import Scope
 from mcmcdebug.marks.experiments import Experiments
 from mcmcdebug.marks.ranking import Inquiry, Measure, Suspect
-from mcmcdebug.source.syntax import calls
+from mcmcdebug.source.syntax import calls, is_sum
 from mcmcdebug.source.watching import numeric
 
 # Edits are sought at so many sites, and valued at so many of the times that a site is evaluated in one run.
@@ -254,8 +254,7 @@ def _variables(frame: FrameType) -> dict[str, Any]:
 
 def _ends_sum(parent: ast.AST, node: ast.AST) -> bool:
     """Tell whether a term that is added to a node could not as well be added to the node around it."""
-    is_sum = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Add | ast.Sub)
-    return not is_sum and not isinstance(parent, ast.Subscript | ast.Attribute) and not isinstance(node, ast.Constant)
+    return not (is_sum(parent) or isinstance(parent, ast.Subscript | ast.Attribute) or isinstance(node, ast.Constant))
 
 
 def _compiled(source: str) -> CodeType | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mcmcdebug.fixes.edit import Edit, grouped
 from mcmcdebug.fixes.scope import READ, Scope, Term
-from mcmcdebug.source.syntax import binds, last_name, reads
+from mcmcdebug.source.syntax import binds, is_sum, last_name, reads
 from mcmcdebug.source.text import Text
 
 _SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
@@ -107,7 +107,7 @@ def _wrapped(scope: Scope, node: ast.expr, value: np.ndarray | None) -> Iterator
         return
     square = f"{old}**2" if "**2" in scope.text.content and isinstance(node, ast.Name) else f"{old} ** 2"
     # Outside a sum, a factor needs parentheses of its own, and is the less likely to have been lost.
-    extra = 0.3 * (_is_sum(node) or last_name(parent) == "sum")
+    extra = 0.3 * (is_sum(node) or last_name(parent) == "sum")
     if value is not None and not value.ndim and value in (1, 2):  # half or twice that is also one more or one less
         extra += 0.6
     doubled = f"-2 * {grouped(scope.text.written(node.operand))}" if _is_negated(node) else f"2 * {old}"
@@ -234,7 +234,3 @@ def _elsewhere(text: Text, node: ast.expr) -> float:
 
 def _is_negated(node: ast.AST) -> TypeGuard[ast.UnaryOp]:
     return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-
-
-def _is_sum(node: ast.AST) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)

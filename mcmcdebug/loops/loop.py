@@ -91,7 +91,7 @@ class Loop(Unopened):
 
         cases = _cases(model, settings, guard)
         if cases[0].params:
-            require_known(self.names or (), list(cases[0].params), "param")
+            require_known(self.names or (), cases[0].params, "param")
         program = guarded(self._program, model, cases[0])
         try:
             return Opener(program, model, cases, self.names or {}, self.line, guarded, settings.seed).open()

@@ -10,7 +10,7 @@ from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line
 from mcmcdebug.core.signatures import name_of
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.source.syntax import last_name
+from mcmcdebug.source.syntax import is_sum, last_name
 from mcmcdebug.source.text import Text
 from mcmcdebug.source.watching import Change, Endless, Seen, Watcher
 from mcmcdebug.tape.tape import Untaped
@@ -168,7 +168,7 @@ def _is_site(text: Text, node: ast.expr, usable: set[ast.expr], random: set[ast.
     _, *outers = _within_statement(text, node)
     parent = outers[0] if outers else None
     if not usable.isdisjoint(outers):  # but each line of a long sum is a site too
-        is_term = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Add | ast.Sub) and node is parent.right
+        is_term = is_sum(parent) and node is parent.right
         return is_term and all(isinstance(outer, ast.BinOp) and outer.lineno < node.lineno for outer in outers)
     if isinstance(parent, ast.Attribute) or (isinstance(parent, ast.Subscript) and node is parent.value):
         return False

@@ -8,7 +8,7 @@ Gandy and Scott (2020, arXiv:2001.06465) also test sequentially, by repeating te
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -70,7 +70,7 @@ class Decision:
     show it, and `column` is the statistic.
     """
 
-    result: Literal["clear", "confirmed", "fades", "suspect"]
+    result: Literal["clear", "confirmed", "fades", "suspect", "needless"]
     screens: Sequence[Sample]
     fresh: Sample | None = None
     column: int = 0
@@ -96,11 +96,13 @@ def screen_then_confirm(
     return finish(search(context, arms, alpha, name, hint=hint))
 
 
-def finish(test: Search) -> Decision:
-    """Run a test to its end."""
+def finish(test: Search, *, unless: Callable[[], bool] = lambda: False) -> Decision:
+    """Run a test to its end, unless it is ``needless`` after some round."""
     try:
         while True:
             next(test)
+            if unless():
+                return Decision("needless", ())
     except StopIteration as end:
         decision: Decision = end.value
         return decision

@@ -209,7 +209,7 @@ def opened(program: Unopened, model: Model, settings: Settings) -> Opening:
         raise UsageError(f"`{error.culprit}` {error.problem}\n\n{error.traceback or ''}".rstrip()) from None
 
 
-def with_updates(sampler: AnySampler, model: Model, settings: Settings) -> Sampler:
+def with_updates(sampler: AnySampler | None, model: Model, settings: Settings) -> Sampler:
     """Return a sampler whose updates can be called singly, or say why this is none."""
     if isinstance(sampler, Unopened) and not isinstance(sampler, WholeRun):
         sampler, note, _ = opened(sampler, model, settings)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.model import Model
 from mcmcdebug.core.seeds import Seed
+from mcmcdebug.core.settings import require_known
 from mcmcdebug.core.values import Floats, Params, quoted
 from mcmcdebug.reference.answer import MOST_DRAWS, generator, require_size
 from mcmcdebug.reference.elimination import Table, backtrack, eliminate, elimination_order, joints, summed
@@ -54,7 +55,7 @@ class FactorGraph:
 
     def given(self, evidence: Mapping[str, int]) -> "FactorGraph":
         """Return the graph of the other variables, conditional on `evidence`."""
-        self._require_known(evidence)
+        require_known(evidence, self.variables, "variable")
         for name, value in evidence.items():
             if value not in range(self.variables[name]):
                 raise UsageError(f"`{name}` takes the values 0 to {self.variables[name] - 1}, not {value!r}")
@@ -86,7 +87,7 @@ class FactorGraph:
 
     def marginal(self, *names: str) -> Floats:
         """Return the joint probabilities of these variables, with an axis for each."""
-        self._require_known(names)
+        require_known(names, self.variables, "variable")
         if not names or len(set(names)) < len(names):
             raise UsageError(f"marginal takes one or more different names, not {names!r}")
         indices = [self._index[name] for name in names]
@@ -136,7 +137,7 @@ class FactorGraph:
             order, under this name.
         """
         seen = [observed] if isinstance(observed, str) else list(observed)
-        self._require_known(seen)
+        require_known(seen, self.variables, "variable")
         self._require_possible()
         hidden = [name for name in self.variables if name not in seen]
         if not hidden:
@@ -179,17 +180,13 @@ class FactorGraph:
         if self.log_partition() == -math.inf:
             raise UsageError("every assignment has probability zero: the factors, or the evidence, rule them all out")
 
-    def _require_known(self, names: Iterable[str]) -> None:
-        if unknown := [name for name in names if name not in self.variables]:
-            raise UsageError(f"the graph has no variable {quoted(unknown)}; it has {quoted(self.variables)}")
-
     def _factor(self, factor: tuple[str | Sequence[str], ArrayLike], log: bool) -> tuple[tuple[str, ...], Floats]:
         try:
             names, values = factor
             scope, table = (names,) if isinstance(names, str) else tuple(names), np.array(values, dtype=float)
         except (TypeError, ValueError):
             raise UsageError('a factor is some names and a table, such as (("a", "b"), [[1, 2], [3, 4]])') from None
-        self._require_known(scope)
+        require_known(scope, self.variables, "variable")
         if len(set(scope)) < len(scope):
             raise UsageError(f"the factor on {quoted(scope)} names a variable twice")
         if table.shape != (shape := tuple(self.variables[name] for name in scope)):

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -73,6 +74,11 @@ def last_name(node: ast.AST) -> str:
         key = node.slice
         return key.value if isinstance(key, ast.Constant) and isinstance(key.value, str) else last_name(node.value)
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def is_sum(node: ast.AST | None) -> TypeGuard[ast.BinOp]:
+    """Tell whether a node is ``a + b`` or ``a - b``."""
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
 
 
 def calls(node: ast.AST) -> list[ast.Call]:

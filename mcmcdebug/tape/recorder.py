@@ -18,7 +18,7 @@ from mcmcdebug.tape.tape import Tape, Untaped
 Steer = Callable[[Draw], Floats]
 """Gives the scores for a draw, as a `Tape` does."""
 # A steered call that draws more often than this is in a loop that cannot end.
-ENDLESS = 100_000
+MOST_CALLS = 100_000
 
 
 class Recorder:
@@ -40,7 +40,7 @@ class Recorder:
         self._remembered: dict[tuple[int, int], tuple[list[Floats], Floats]] = {}
         self.rewind(Tape(0), 0)
 
-    def rewind(self, steer: Steer, most_calls: int = ENDLESS) -> None:
+    def rewind(self, steer: Steer, most_calls: int = MOST_CALLS) -> None:
         """Start a run whose scores come from `steer`. Its loops may never end, so more calls raise `Untaped`."""
         self.supply(lambda draw: self._steered(draw, steer), most_calls)
 

@@ -21,7 +21,7 @@ from mcmcdebug.core.seeds import Seed, root_seed
 from mcmcdebug.core.settings import Settings, words
 from mcmcdebug.core.signatures import name_of
 from mcmcdebug.core.values import quoted
-from mcmcdebug.pipeline.session import Session
+from mcmcdebug.pipeline.session import opened, with_updates
 from mcmcdebug.report import terminal
 from mcmcdebug.report.report import Report
 from mcmcdebug.report.terminal import Line
@@ -50,7 +50,7 @@ def assert_update_correct(
     model: Model, sampler: AnySampler, update: str | Callable[..., Any], **options: Any
 ) -> Report:
     """Assert that one update, given by name or as the function, is right with the other variables clamped."""
-    name = _update_name(_in_steps(model, sampler, options), update)
+    name = _update_name(with_updates(sampler, model, _settings(options)), update)
     report = _run(run_checks, model, sampler, only="contract,audit,density,invariance", updates=(name,), **options)
     # An audit may step aside. A pass needs invariance, or the audit where that is all there is.
     return _require(report, untested=_skipped(report, "audit" if model.simulate is None else "invariance"))
@@ -116,7 +116,7 @@ def assert_acceptance_rate(
     if not 0 <= low <= high <= 1:
         raise UsageError(f"low and high must be rates with 0 <= low <= high <= 1, not {low!r} and {high!r}")
     seed = current().seed if rng is None else rng
-    sampler = _in_steps(model, sampler, {"rng": seed, "data": data})
+    sampler = with_updates(sampler, model, Settings(seed=root_seed(seed), data=data))
     name = None if update is None else _update_name(sampler, update)
     rates = acceptance_rates(model, sampler, data=data, rng=seed)
     if name is not None:
@@ -167,12 +167,12 @@ def parametrize_with_checks(model: Model, sampler: AnySampler | None = None, **o
     """
     import pytest
 
-    opened = _opened(model, sampler, options)
-    names = [update.name for update in opened.updates] if isinstance(opened, Sampler) else []
+    program = opened(sampler, model, _settings(options)).sampler if isinstance(sampler, Unopened) else sampler
+    names = [update.name for update in program.updates] if isinstance(program, Sampler) else []
     checks = registry.choose(options.pop("only", None), options.pop("skip", ()))
     wanted = options.pop("updates", None)
     if wanted is not None:
-        steps = _in_steps(model, opened, options)
+        steps = with_updates(program, model, _settings(options))
         wanted = [name if name == "sampler" else _update_name(steps, name) for name in words(wanted)]
     pairs = [(check, subject) for check in checks for subject in _subjects(check, names, wanted)]
     covered = frozenset(names).intersection(subject for _, subject in pairs)
@@ -277,21 +277,9 @@ def _rerun() -> list[Line]:
     return [Line("rerun this test: ", shlex.join(command))] if test.address else []
 
 
-def _opened(model: Model, sampler: AnySampler | None, options: dict[str, Any]) -> AnySampler | None:
-    """A program's steps are known only once it has been opened."""
-    if not isinstance(sampler, Unopened):
-        return sampler
-    settings = Settings(seed=root_seed(options.get("rng", current().seed)), data=options.get("data"))
-    return Session(settings, ()).context(model, sampler).user.sampler
-
-
-def _in_steps(model: Model, sampler: AnySampler | None, options: dict[str, Any]) -> Sampler:
-    opened = _opened(model, sampler, options)
-    if isinstance(opened, Sampler):
-        return opened
-    if isinstance(sampler, Unopened):
-        raise UsageError("this program could not be cut into steps; assert_no_faults says why, and tests it whole")
-    raise UsageError(f"expected an md.Sampler or md.Loop, which has updates, not {type(sampler).__name__}")
+def _settings(options: dict[str, Any]) -> Settings:
+    """Return those with which a program is opened, to learn its steps."""
+    return Settings(seed=root_seed(options.get("rng", current().seed)), data=options.get("data"))
 
 
 def _update_name(sampler: Sampler, update: str | Callable[..., Any]) -> str:

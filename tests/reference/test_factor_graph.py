@@ -111,7 +111,7 @@ def test_a_model_has_a_variable_for_each_of_the_graphs():
     ("call", "message"),
     [
         (lambda: FactorGraph({"a": 0}, []), "how many values"),
-        (lambda: FactorGraph({"a": 2}, [("b", [1, 1])]), "no variable `b`"),
+        (lambda: FactorGraph({"a": 2}, [("b", [1, 1])]), "no variable named 'b'"),
         (lambda: FactorGraph({"a": 2}, [("a", [1, 1, 1])]), r"shape \(2,\)"),
         (lambda: FactorGraph({"a": 2}, [("a", [1, -1])]), "negative"),
         (lambda: FactorGraph({"a": 2}, [(("a", "a"), np.eye(2))]), "twice"),

@@ -1,7 +1,7 @@
 """For a whole run: is the truth's rank among the draws centred, also for quantities that depend on the data?"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from time import perf_counter
@@ -30,7 +30,7 @@ from mcmcdebug.montecarlo import describe, power
 from mcmcdebug.montecarlo.experiments import far_off, fit_premises
 from mcmcdebug.montecarlo.experiments.sbc import COMPARED, RankExperiment, ecdf_gap, simultaneous_band
 from mcmcdebug.montecarlo.replicates import CONFIRM_BUDGET, Arm, Sample
-from mcmcdebug.montecarlo.sequential import Decision, Search, search_with
+from mcmcdebug.montecarlo.sequential import Decision, finish, search_with
 from mcmcdebug.montecarlo.statistics import choose_statistics
 from mcmcdebug.structure.model.prior_sample import PriorSample, require_model
 from mcmcdebug.structure.model.symmetry import find_symmetries
@@ -85,8 +85,8 @@ def _decide(
     longest, far_alpha = replace(experiment, draws=DRAWS[-1]), alpha * FAR_SHARE
     in_screen = cache(partial(far_off.find, context, screen, longest, far_alpha, name))
     test = search_with(context, [screen], alpha - far_alpha, name)
-    decision = _unless(test, lambda: far_off.is_plain(screen, far_alpha) and _is("wrong", in_screen()))
-    if decision is None or decision.result != "confirmed":
+    decision = finish(test, unless=lambda: far_off.is_plain(screen, far_alpha) and _is("wrong", in_screen()))
+    if decision.result != "confirmed":
         far = in_screen()
         return decision if far is None or _is("mixing", far) else None, far
     assert decision.fresh is not None
@@ -95,18 +95,6 @@ def _decide(
         if _is("mixing", far):
             return Decision("clear", decision.screens), far
     return decision, None
-
-
-def _unless(test: Search, is_settled: Callable[[], bool]) -> Decision | None:
-    """Run a test to its end, unless it is needless after some round."""
-    try:
-        next(test)
-        while not is_settled():
-            next(test)
-    except StopIteration as end:
-        decision: Decision = end.value
-        return decision
-    return None
 
 
 def _is(cause: far_off.Cause, far: far_off.FarOff | None) -> bool:

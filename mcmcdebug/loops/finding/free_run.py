@@ -4,8 +4,6 @@ Each statement gets its own seed, so that any of them can later be run again on 
 """
 
 import ast
-import random
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -85,12 +83,7 @@ class Pass:
 
 def reseed(*key: int) -> np.random.Generator:
     """Seed the global generators, and return one more to go with them."""
-    seed = zlib.crc32(repr(key).encode())
-    np.random.seed(seed)
-    random.seed(seed + 1)
-    for stream in seeds.torch_streams():
-        stream.manual_seed(seed)
-    return np.random.default_rng(seed)
+    return seeds.reseed(seeds.derive(0, *key))
 
 
 class FreeRuns:

@@ -82,11 +82,7 @@ def _has_index(node: ast.expr) -> bool:
 
 
 def _is_counted(index: ast.expr, counting: set[str]) -> bool:
-    if (
-        isinstance(index, ast.BinOp)
-        and isinstance(index.op, ast.Add | ast.Sub)
-        and isinstance(index.right, ast.Constant)
-    ):
+    if syntax.is_sum(index) and isinstance(index.right, ast.Constant):
         index = index.left
     return isinstance(index, ast.Name) and index.id in counting
 

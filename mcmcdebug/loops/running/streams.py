@@ -130,10 +130,8 @@ class Streams:
 
     def release(self) -> None:
         """End the part of the run in which the program's seeds hold."""
-        if np.random in self._saved:
-            np.random.set_state(self._saved.pop(np.random))
-        if random in self._saved:
-            random.setstate(self._saved.pop(random))
+        while self._saved:
+            seeds.restore(*self._saved.popitem())
         self.rng = self.rng or ambient()
 
     def position(self) -> tuple[Any, ...]:
