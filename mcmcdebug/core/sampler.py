@@ -17,6 +17,8 @@ from mcmcdebug.core.values import Case, Params
 
 # Other things that a finding can blame; an update must not be mistaken for one of them.
 RESERVED = ("fit", "sampler", "log_joint", "simulate", "model")
+# Draws in a fit that is made only to see what it does: whether it runs, seeds itself or calls log_joint.
+PROBE_DRAWS = 20
 
 
 @dataclass(frozen=True)

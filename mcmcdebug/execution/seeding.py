@@ -19,12 +19,10 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError, UserCodeError
+from mcmcdebug.core.sampler import PROBE_DRAWS
 from mcmcdebug.core.values import flatten, same
 from mcmcdebug.execution.calls import Calls
 from mcmcdebug.execution.reach import own_code
-
-# Draws in each of the two fits that show whether it seeds itself.
-PROBE_DRAWS = 20
 
 _NAMED_AS_A_SEED = re.compile("seed|key|rng|random", re.IGNORECASE)
 _SEEDERS = {

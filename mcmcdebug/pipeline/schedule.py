@@ -11,7 +11,7 @@ from mcmcdebug.core.codes import FAILURES
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.model import KnownModel
 from mcmcdebug.core.results import Comparison, Entry, Finding, Record, UpdateFacts
-from mcmcdebug.core.sampler import WholeRun
+from mcmcdebug.core.sampler import PROBE_DRAWS, WholeRun
 from mcmcdebug.core.values import quoted
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import failure
@@ -22,9 +22,6 @@ from mcmcdebug.pipeline.session import Session
 from mcmcdebug.structure.model.prior_sample import usual_sample
 from mcmcdebug.structure.sampler.groups import infer_structure
 from mcmcdebug.structure.sampler.traits import calls_log_joint
-
-# Draws in the one fit that shows whether it calls log_joint.
-_FIT_DRAWS = 20
 
 
 class Schedule:
@@ -186,7 +183,7 @@ class Schedule:
         elif isinstance(context.user.sampler, WholeRun):
             rng, data = context.rng("profile"), prior.finite_cases[0].data
             with suppress(UserCodeError):  # calibration reports that
-                calls = calls_log_joint(context, lambda: context.user.fit(data, _FIT_DRAWS, rng))
+                calls = calls_log_joint(context, lambda: context.user.fit(data, PROBE_DRAWS, rng))
                 # A fit that is compiled from the same text is no second opinion either.
                 same_text = getattr(context.user.sampler.fit, "log_joint", False) is context.user.model.log_joint
                 self._fit_facts = UpdateFacts(tuple(prior.variables), calls or same_text)

@@ -13,6 +13,9 @@ import numpy as np
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Draw, Key
 
+# A score beyond the first has a chance of 1e-15, and is lost in rounding. The second is that of a uniform of 1e-300.
+FARTHEST, EXTREME = 8.0, 37.0
+
 
 class Untaped(BaseException):
     """The code drew in a way that the tape cannot follow. Not an `Exception`, so that the code cannot swallow it."""

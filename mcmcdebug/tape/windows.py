@@ -15,11 +15,10 @@ from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.continuous import BETA
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.recorder import Steer
+from mcmcdebug.tape.tape import FARTHEST
 
 # The scores between which a law's values count as likely, and those of its middle two thirds.
 LIKELY, MIDDLE = 3.0, 1.0
-# A score beyond this is lost in rounding.
-FARTHEST = 8.0
 
 
 def place_of(draw: Draw) -> Hashable:

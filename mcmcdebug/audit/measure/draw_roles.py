@@ -10,12 +10,10 @@ from mcmcdebug.audit.measure.probe import Probe, Trace, Unauditable, Unmeasurabl
 from mcmcdebug.tape.draw import Draw, Key
 from mcmcdebug.tape.recorder import Recorder
 from mcmcdebug.tape.seeding import is_seed
-from mcmcdebug.tape.tape import Tape
+from mcmcdebug.tape.tape import EXTREME, Tape
 
 # Tapes for a first look. The narrow ones let a step that is far too wide be accepted.
 SPREADS = (1.0, 1.0, 1.5, 0.3, 0.03, 0.003)
-# A uniform of 1e-300, or as near to 1 as a float gets.
-EXTREME = 37.0
 # A slice sampler steps out for as long as its level allows, so where draws may repeat, switches go no further.
 MODERATE = 4.0
 MOST_ENTRIES = 250_000

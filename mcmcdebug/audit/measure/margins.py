@@ -9,10 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mcmcdebug.tape.draw import Draw
-from mcmcdebug.tape.tape import Tape
-
-# A score this far out is beyond any threshold that can be measured.
-FARTHEST = 8.0
+from mcmcdebug.tape.tape import FARTHEST, Tape
 
 
 def chance_of_another(draw: Draw) -> float:

@@ -13,6 +13,7 @@ from mcmcdebug.core.codes import Code
 from mcmcdebug.core.differences import is_single
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.results import Entry, Finding, Record, Witness, disagreement, fault, note, warning
+from mcmcdebug.core.sampler import PROBE_DRAWS
 from mcmcdebug.core.values import GATHERED_ROUNDING, ROUNDING, Case, flatten, quoted, same, show
 from mcmcdebug.execution.context import Context
 from mcmcdebug.execution.guarding.failures import OUTSIDE_HELP, failure
@@ -24,7 +25,6 @@ from mcmcdebug.structure.sampler.traits import UpdateTraits
 
 # Calls of each update whose results are checked against the support, where those of the first walk will not do.
 CALLS = 24
-FIT_DRAWS = 20
 # States that are loaded and read back.
 LOADS = 4
 
@@ -57,7 +57,7 @@ def run(context: Context) -> Iterator[Record]:
 
 
 def _fit(context: Context, prior: PriorSample) -> Iterator[Record]:
-    draws = context.user.fit(prior.finite_cases[0].data, FIT_DRAWS, context.rng("contract"))
+    draws = context.user.fit(prior.finite_cases[0].data, PROBE_DRAWS, context.rng("contract"))
     if unknown := sorted(draws.values.keys() - prior.variables):
         yield note(
             code="unknown_variable",

@@ -30,7 +30,7 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.boundary import is_library, is_our_module, users_modules
 from mcmcdebug.core.errors import OutOfTime, UsageError, UserCodeError, WriteRefused
 from mcmcdebug.core.sampler import WholeRun
-from mcmcdebug.core.values import Floats, flatten, same
+from mcmcdebug.core.values import ROUNDING, Floats, flatten, same
 from mcmcdebug.execution.sandbox import box
 from mcmcdebug.execution.user_code import UserCode
 
@@ -38,8 +38,8 @@ from mcmcdebug.execution.user_code import UserCode
 _ONE_AT_A_TIME = threading.Lock()
 _SENDERS: WeakKeyDictionary[UserCode, tuple[str, "Sender"]] = WeakKeyDictionary()
 _ONE_JOB = "or run with one job"
-# Draws in the fit that shows whether a worker's code is the same as ours, and how far machines may differ in it.
-_TRIAL_DRAWS, _ROUNDING = 10, 1e-6
+# Draws in the fit that shows whether a worker's code is the same as ours.
+_TRIAL_DRAWS = 10
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ def _unpack(pickled: bytes) -> tuple[UserCode, list[Any]]:
         user.private_streams = sent
     if expected is not None:
         outputs = user.guard.timed(lambda: _trial(user))
-        if not same(expected, outputs, rtol=_ROUNDING):
+        if not same(expected, outputs, rtol=ROUNDING):
             raise ImportError("its module is not the same when imported again: it holds unseeded draws, or has changed")
     return user, [user, *numbered]
 

@@ -12,8 +12,8 @@ from mcmcdebug.execution.truncated_priors import EXTREME, Steered, TruncatedPrio
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.recorder import Steer
-from mcmcdebug.tape.tape import Tape, Untaped
-from mcmcdebug.tape.windows import FARTHEST, Windows, place_of, spans_magnitudes, window
+from mcmcdebug.tape.tape import FARTHEST, Tape, Untaped
+from mcmcdebug.tape.windows import Windows, place_of, spans_magnitudes, window
 
 # A law is vague if it is wider than a window of this reach: an sd of over 10, or four orders of magnitude.
 VAGUE = 10.0

@@ -15,9 +15,10 @@ from scipy import special
 from mcmcdebug.core.differences import jacobian
 from mcmcdebug.core.values import ROUNDING, Floats
 from mcmcdebug.structure.model.density.replay import Indices, Prober
+from mcmcdebug.tape.tape import FARTHEST
 
-# Scores beyond this have a chance of 1e-15, and halving this often finds an edge to 1e-11.
-FARTHEST, HALVINGS = 8.0, 40
+# Halving the range of scores this often finds an edge to 1e-11.
+HALVINGS = 40
 # An intercept this small, beside the outputs, is rounding. Left in, it would swamp a tiny draw that is only rescaled.
 NO_INTERCEPT = 1e-13
 # Central differences in normal scores with this step are good to about 1e-9.

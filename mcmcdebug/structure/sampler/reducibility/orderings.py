@@ -23,7 +23,7 @@ from mcmcdebug.structure.model.prior_sample import PriorSample, Variable
 from mcmcdebug.tape.discrete import CATEGORY
 from mcmcdebug.tape.draw import Draw
 from mcmcdebug.tape.redirect import Redirect
-from mcmcdebug.tape.tape import Untaped
+from mcmcdebug.tape.tape import EXTREME, Untaped
 
 Order = NDArray[np.intp]
 
@@ -33,8 +33,8 @@ WALKS, WITNESSES = 12, 3
 # A walk makes this many sweeps, and goes on until it is PATIENCE times as long as when its group last grew. All the
 # walks together then miss a move that is made once in 500 sweeps, and at no extreme, less than once in a million times.
 SWEEPS, PATIENCE = 3500, 4
-# The score of a uniform of 1e-300, and the share of the draws that get this or minus this.
-EXTREME, FORCED = 37.0, 0.3
+# The share of the draws that get an extreme score.
+FORCED = 0.3
 # Exchanges that may be symmetries of the density are tried for items up to this far apart.
 FURTHEST = 30
 
