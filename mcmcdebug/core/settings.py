@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from os import PathLike
+from textwrap import shorten
 from typing import Any, Literal
 
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.core.values import quoted
 
 Effort = Literal["quick", "standard", "thorough"]
 EFFORTS: dict[str, float] = {"quick": 0.25, "standard": 1.0, "thorough": 4.0}
@@ -74,4 +74,4 @@ def require_known(names: Iterable[str], known: Collection[str], kind: str) -> No
         if name not in known:
             close = difflib.get_close_matches(str(name).lower(), known, 1)
             hint = f" (did you mean {close[0]}?)" if close else ""
-            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {quoted(known, most=20, mark='')}")
+            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {shorten(', '.join(known), 300)}")
