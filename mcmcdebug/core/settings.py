@@ -72,6 +72,7 @@ def require_known(names: Iterable[str], known: Collection[str], kind: str) -> No
     """Refuse a name that is not known, and suggest the nearest that is."""
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(str(name).lower(), known, 1)
+            choices = list(map(str, known))
+            close = difflib.get_close_matches(str(name).lower(), choices, 1)
             hint = f" (did you mean {close[0]}?)" if close else ""
-            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {shorten(', '.join(known), 300)}")
+            raise UsageError(f"there is no {kind} named {name!r}{hint}; choose from {shorten(', '.join(choices), 300)}")

@@ -112,6 +112,7 @@ def test_a_model_has_a_variable_for_each_of_the_graphs():
     [
         (lambda: FactorGraph({"a": 0}, []), "how many values"),
         (lambda: FactorGraph({"a": 2}, [("b", [1, 1])]), "no variable named 'b'"),
+        (lambda: FactorGraph({0: 2}, [((1,), [1, 1])]), "no variable named 1; choose from 0"),
         (lambda: FactorGraph({"a": 2}, [("a", [1, 1, 1])]), r"shape \(2,\)"),
         (lambda: FactorGraph({"a": 2}, [("a", [1, -1])]), "negative"),
         (lambda: FactorGraph({"a": 2}, [(("a", "a"), np.eye(2))]), "twice"),
