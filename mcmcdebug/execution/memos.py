@@ -4,6 +4,7 @@ That is right for a user with one data set and one run. We have many, so what wo
 """
 
 import gc
+import os
 from collections import deque
 from collections.abc import Callable
 from copy import copy
@@ -99,7 +100,7 @@ class Snapshot:
         )
         slots = [*(slot for slot in self._slots if slot.has_changed), *map(Slot, new)]
         for file in sorted(_files_made() - self._files):
-            if file.is_file() and file.stat().st_size <= _LARGEST:
+            if file.is_file() and file.stat().st_size <= _LARGEST and not os.access(file, os.X_OK):  # a program stays
                 slots.append(Slot(Reference(file.name, None, partial(_content, file), partial(_write, file))))
         for cache, reads in self._caches:
             if any(slot.variable.name in reads for slot in slots):

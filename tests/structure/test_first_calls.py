@@ -244,6 +244,34 @@ def test_a_file_that_one_run_makes_is_not_there_for_the_next(checked, form, tmp_
     assert not (tmp_path / "sum.npy").exists()
 
 
+@pytest.mark.parametrize("form", ["update", *(pytest.param(form, marks=pytest.mark.slow) for form in ("loop", "fit"))])
+def test_the_files_in_the_working_folder_are_not_taken_for_ones_that_a_run_made(checked, form, tmp_path, monkeypatch):
+    helper = """
+        import pathlib
+        kept = {}
+        def total(y):
+            return float(pathlib.Path("weight.txt").read_text()) * kept.setdefault("sum", y.sum())
+    """
+    (tmp_path / "weight.txt").write_text("1.0")
+    monkeypatch.chdir(tmp_path)
+    assert checked(helper, form, 0.5)[0].verdict == "pass"
+
+
+@pytest.mark.parametrize("form", ["update", *(pytest.param(form, marks=pytest.mark.slow) for form in ("loop", "fit"))])
+def test_a_program_that_the_first_run_writes_can_still_be_run(checked, form, tmp_path, monkeypatch):
+    helper = """
+        import os, pathlib
+        def total(y):
+            if not (program := pathlib.Path("helper.sh")).exists():
+                program.write_text("#!/bin/sh")
+                program.chmod(0o755)
+            assert os.access(program, os.X_OK)
+            return y.sum()
+    """
+    monkeypatch.chdir(tmp_path)
+    assert checked(helper, form, 0.5)[0].verdict == "pass"
+
+
 @pytest.mark.slow
 def test_workers_begin_each_run_as_the_first_did(checked):
     assert checked(GATHERED_IN["a list"], "loop", 0.5, n_jobs=2)[0].verdict == "pass"

@@ -63,6 +63,11 @@ class Scratch:
         is_first = next(iter(self._copied), None) == Path(os.path.realpath(folder))
         return is_first and self.root.exists() and all(self._plan(top) == plan for top, plan in self._copied.items())
 
+    def is_new(self, path: str) -> bool:
+        """Tell whether a path is in the copy, and is no twin of a file that was copied."""
+        real = path.removeprefix(str(self.root))
+        return Path(path).is_relative_to(self.root) and not any(real in plan.files for plan in self._copied.values())
+
     def detach(self, path: str, *, keep_content: bool) -> None:
         """Replace each link on the way to a path in the copy, so that to write there changes nothing else."""
         for part in reversed([Path(path), *Path(path).parents]):

@@ -139,7 +139,7 @@ class Watcher:
         def real() -> str:
             return os.path.join(os.path.realpath(folder), name) if event in _ON_ENTRY else os.path.realpath(path)
 
-        if event == "open" and not os.path.lexists(path) and Path(real()).is_relative_to(self.scratch.root):
+        if event == "open" and not os.path.lexists(path) and self.scratch.is_new(real()):
             self.made.add(Path(real()))
         if self.is_writable(real()):
             return

@@ -50,12 +50,16 @@ def test_a_wrong_whole_run_is_found_in_a_few_fits_and_the_fault_says_what_it_res
 
 @pytest.mark.slow
 def test_one_odd_data_set_is_only_a_lead():
-    first = []
+    totals = []
+
+    def spy(y, draws, rng):
+        totals.append(y.sum())
+        return whole_run().fit(y, draws, rng)
 
     def fit(y, draws, rng):
-        first.append(y.sum())
-        return {"mu": rng.normal(y.sum() / 4, 0.7 if y.sum() == first[0] else 0.5, draws)}
+        return whole_run(0.7 if y.sum() == totals[-1] else 0.5).fit(y, draws, rng)
 
+    md.check(MODEL, md.WholeRun(spy), only="draws")  # the same seed gives the same data sets
     report = md.check(MODEL, md.WholeRun(fit), only="draws")
     assert (faults(report), result(report).status) == ([], "warned")
 
