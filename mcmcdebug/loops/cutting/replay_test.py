@@ -154,9 +154,11 @@ class ReplayTest:
 
     def matters(self, place: Place, approach: Approach, passes: int = 2) -> bool:
         """Tell whether spoiling a place changes the params within some passes, while those excused are held."""
+        # At a high temperature nearly all is accepted anyway, so only a low one shows what it does.
+        spoilers = (*_SPOILERS, lambda x: x * TINY) if place in self.clocks else _SPOILERS
         for one in self.moments[:SPOILT_MOMENTS]:
             usual = self._try(self._outcome, one, approach, passes, place, np.copy)
-            for spoil in _SPOILERS:
+            for spoil in spoilers:
                 spoilt = self._try(self._outcome, one, approach, passes, place, spoil)
                 if usual is None or spoilt is None or (spoilt and usual and not _close(usual, spoilt)):
                     return True
