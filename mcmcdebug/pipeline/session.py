@@ -169,8 +169,6 @@ class Session:
 
     def _open(self, model: Model, program: Unopened) -> Sampler | WholeRun | None:
         """If the program cannot be opened at all, the run is no pass."""
-        if not self.logs:
-            return self._noted(opened(program, model, self.settings))
         with self.running():
             try:
                 return self._noted(program.open(model, self.settings))

@@ -36,7 +36,7 @@ def test_a_name_that_simulate_returns_is_a_parameter(name):
     model = md.Model(lambda rng: ({"a": rng.normal(), name: rng.integers(3)}, None))
     table = f"print('a,{name},lp__', '0.5,0,-1', '0.1,1,-2', '0.2,2,-3', sep='\\n')"
     program = from_program([sys.executable, "-S", "-c", table, "{seed}"])
-    draws = Session(Settings(), ()).context(model, program).user.fit(None, 3, np.random.default_rng(0))
+    draws = Session(Settings(), ["contract"]).context(model, program).user.fit(None, 3, np.random.default_rng(0))
     assert isinstance(program, md.WholeRun)
     assert draws[name].tolist() == [[0, 1, 2]]
     assert draws.log_density.tolist() == [[-1, -2, -3]]
