@@ -27,6 +27,8 @@ _LARGEST = 10**6
 _LARGEST_COUNT = 20_000
 _ABSENT = object()
 _CACHE = type(lru_cache(print))
+# The same bytes give the same object, so that a file which holds them has not changed.
+_as_numbers = lru_cache(maxsize=32)(partial(np.frombuffer, dtype=np.uint8))
 
 
 class Slot:
@@ -116,9 +118,10 @@ class Snapshot:
         """Tell whether ``run(1)`` gives something else after ``run(0)``, and does not once all is put back.
 
         Ask after a first run; one that fails gives None. Where the answer is no, all is left as it is: a constant may
-        be dear to work out, an import that filled a table is not made twice, and a generator must go on.
+        be dear to work out, an import that filled a table is not made twice, and a generator must go on. But a file
+        cannot be put back under its open handles, so if there is one, what the last run has made again is kept.
         """
-        left = [slot.now() for slot in self.changed()]
+        left = {slot: slot.now() for slot in self.changed()}
         if not left or any(np.any((x == np.rint(x)) & (x > _LARGEST_COUNT)) for x in (slot.numbers for slot in left)):
             return False
 
@@ -127,8 +130,9 @@ class Snapshot:
             return [clone(run(number)) for number in (*earlier, 1)][-1]
 
         is_leaky = (first := after()) is not None and not same(first, after(0)) and same(first, after())
-        self.restore()
-        for slot in () if is_leaky else left:
+        if is_leaky or first is None or _files_made() == self._files:
+            self.restore()
+        for slot in () if is_leaky else [found for slot, found in left.items() if not slot.has_changed]:
             slot.restore()
         return is_leaky
 
@@ -138,7 +142,7 @@ def _files_made() -> set[Path]:
 
 
 def _content(file: Path) -> Any:
-    return np.fromfile(file, np.uint8) if file.is_file() else None
+    return _as_numbers(file.read_bytes()) if file.is_file() else None
 
 
 def _write(file: Path, content: Any) -> None:

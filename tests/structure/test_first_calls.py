@@ -230,7 +230,7 @@ def test_each_run_begins_as_the_first_did_and_so_does_the_users_next(checked, pl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["loop", "script", "fit"])
+@pytest.mark.parametrize("form", SAMPLERS)
 def test_a_file_that_one_run_makes_is_not_there_for_the_next(checked, form, tmp_path, monkeypatch):
     helper = """
         import os, numpy as np
@@ -270,6 +270,29 @@ def test_a_program_that_the_first_run_writes_can_still_be_run(checked, form, tmp
     """
     monkeypatch.chdir(tmp_path)
     assert checked(helper, form, 0.5)[0].verdict == "pass"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["update", "loop", "fit"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        """held["log"] = held.get("log") or open("log", "a")
+    print(y.sum(), file=held["log"], flush=True)
+    return float(pathlib.Path("log").read_text()[-100:].split()[-1])""",
+        """held["map"] = held["map"] if held else np.memmap("work", float, "w+", shape=3)
+    held["map"][:] = y
+    return np.fromfile("work").sum()""",
+    ],
+    ids=["a log", "a memory map"],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # the user never closes the log
+def test_a_file_that_is_held_open_is_still_the_one_that_its_name_leads_to(checked, form, body, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    helper = f"import pathlib, numpy as np\nheld = {{}}\ndef total(y):\n    {body}"
+    report, user = checked(helper, form, 0.5)
+    user.helper.held.clear()
+    assert report.verdict == "pass"
 
 
 @pytest.mark.slow

@@ -156,7 +156,7 @@ class ReplayTest:
         """Tell whether spoiling a place changes the params within some passes, while those excused are held."""
         # At a high temperature nearly all is accepted anyway, so only a low one shows what it does.
         spoilers = (*_SPOILERS, lambda x: x * TINY) if place in self.clocks else _SPOILERS
-        for one in self.moments[:SPOILT_MOMENTS]:
+        for one in self.moments if place in self.clocks else self.moments[:SPOILT_MOMENTS]:
             usual = self._try(self._outcome, one, approach, passes, place, np.copy)
             for spoil in spoilers:
                 spoilt = self._try(self._outcome, one, approach, passes, place, spoil)
