@@ -21,9 +21,9 @@ ROUNDING, GATHERED_ROUNDING = 1e-6, 1e-5
 ROUNDING_64, GATHERED_64 = 1e-12, 1e-9
 
 _IMMUTABLE = frozenset({float, int, bool, str, type(None), np.float64, np.float32, np.int64, np.int32, np.bool_})
-_NUMBERS = (int, float, np.generic)
+SCALARS = (int, float, np.generic)
 # Objects can refer to each other in a ring; numbers deeper than this are not looked for.
-_DEEPEST = 6
+DEEPEST = 6
 
 _SHARED: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 _NOTHING: Mapping[int, Any] = MappingProxyType({})
@@ -99,13 +99,13 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def leaves(value: Any, depth: int = 0) -> Iterator[NDArray[Any]]:
     """Yield the numbers inside any nest of containers and objects, as arrays. Those that are `shared` are left out."""
-    if isinstance(value, _NUMBERS) or hasattr(value, "__array__"):
+    if isinstance(value, SCALARS) or hasattr(value, "__array__"):
         value = np.asarray(value)
         if value.dtype.kind in "biuf":
             if not _is_shared(value):
                 yield value
             return
-    if depth < _DEEPEST:
+    if depth < DEEPEST:
         for part in _parts(value):
             yield from leaves(part, depth + 1)
 
@@ -116,7 +116,7 @@ def _parts(value: Any) -> Iterable[Any]:
             return list(value.flat)
         return [value[field] for field in value.dtype.names or ()]
     if isinstance(value, Counter | defaultdict):  # a count of 0 is as good as no entry, and they come in any order
-        return [value[key] for key in sorted(value, key=repr) if not isinstance(value[key], _NUMBERS) or value[key]]
+        return [value[key] for key in sorted(value, key=repr) if not isinstance(value[key], SCALARS) or value[key]]
     if isinstance(value, Mapping):
         return value.values()
     if isinstance(value, list | tuple | deque):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.results import Plot
-from mcmcdebug.core.values import attributes
+from mcmcdebug.core.values import DEEPEST, attributes
 
 # Fewer digits than this, or fewer numbers in a row, match some value of a large data set by chance.
 _TELLING_DIGITS, _TELLING_RUN = 4, 3
@@ -18,7 +18,6 @@ _SHORTEST_WORD = 3
 _SMALL = 30
 # Numbers at the start of each array that are compared between data sets.
 _COMPARED = 1000
-_DEEPEST = 6
 
 _NUMBER = r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?(?!\w)"
 _NUMBERS = re.compile(rf"{_NUMBER}(?:[\s,;\[\]()]+{_NUMBER})*")
@@ -87,9 +86,9 @@ def _values(data: Any, depth: int = 0) -> Iterator[Any]:
         array = np.asarray(data)
         if array.dtype.kind in "biuf":
             yield array.ravel()
-        elif depth < _DEEPEST and array.ndim:
+        elif depth < DEEPEST and array.ndim:
             yield from _values(array.ravel().tolist(), depth + 1)
-    elif depth < _DEEPEST:
+    elif depth < DEEPEST:
         holder = data if isinstance(data, Mapping | list | tuple | set | frozenset) else attributes(data)
         for part in holder.values() if isinstance(holder, Mapping) else holder:
             yield from _values(part, depth + 1)

@@ -12,9 +12,8 @@ import numpy as np
 
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.values import Params, as_array, flatten
+from mcmcdebug.core.values import SCALARS, Params, as_array, flatten
 
-_SCALARS = (int, float, np.generic)
 _OTHER_ARRAYS = (("pandas", "Series"), ("jax", "Array"), ("torch", "Tensor"))
 
 
@@ -23,9 +22,9 @@ def numbers(value: Any) -> np.ndarray[Any, Any] | None:
     if isinstance(value, dict):
         return _by_index(value)
     if isinstance(value, list | tuple):
-        if not value or not isinstance(value[0], (*_SCALARS, list, tuple, np.ndarray)):
+        if not value or not isinstance(value[0], (*SCALARS, list, tuple, np.ndarray)):
             return None
-    elif not isinstance(value, (*_SCALARS, np.ndarray)):
+    elif not isinstance(value, (*SCALARS, np.ndarray)):
         return _of_other_library(value)
     array = as_array(value)
     if array.dtype == object and is_irregular(value):
@@ -84,7 +83,7 @@ def _filled(like: Any, values: Iterator[float]) -> Any:
 
 def _by_index(value: dict[Any, Any]) -> np.ndarray[Any, Any] | None:
     first = next(iter(value), None)
-    if not isinstance(first, int | np.integer | tuple) or not all(isinstance(n, _SCALARS) for n in value.values()):
+    if not isinstance(first, int | np.integer | tuple) or not all(isinstance(n, SCALARS) for n in value.values()):
         return None
     indices = as_array(list(value))
     if indices.dtype.kind not in "iu":

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.core.values import Case, Floats, attributes, flatten, leaves
+from mcmcdebug.core.values import DEEPEST, Case, Floats, attributes, flatten, leaves
 
 # Data in more arrays than this, such as a list of numbers, are taken as one.
 MOST_ARRAYS = 20
-# Objects can refer to each other in a ring, so we look no deeper into them than this.
-DEEPEST = 6
 
 
 @dataclass(frozen=True)
