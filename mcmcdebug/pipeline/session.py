@@ -171,20 +171,19 @@ class Session:
         """If the program cannot be opened at all, the run is no pass."""
         with self.running():
             try:
-                return self._noted(program.open(model, self.settings))
+                opening = program.open(model, self.settings)
             except UserCodeError as error:
                 first = next(iter(self.logs))
                 self.logs[first].records.append(failure(error, first))
                 for log in self.logs.values():
                     log.ended = "skipped", f"`{error.culprit}` must be mended first"
                 self.why = f"`{error.culprit}` failed, so nothing could be tested"
+            else:
+                self._opening += filter(None, [opening.note])
+                if "contract" in self.logs:
+                    self.logs["contract"].records += opening.findings
+                return opening.sampler
         return None
-
-    def _noted(self, opening: Opening) -> Sampler | WholeRun:
-        self._opening += filter(None, [opening.note])
-        if "contract" in self.logs:
-            self.logs["contract"].records += opening.findings
-        return opening.sampler
 
     def _cut_short(self, code: Stop, why: str) -> None:
         self.stop(code, why)

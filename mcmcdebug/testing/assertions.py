@@ -116,7 +116,7 @@ def assert_acceptance_rate(
     if not 0 <= low <= high <= 1:
         raise UsageError(f"low and high must be rates with 0 <= low <= high <= 1, not {low!r} and {high!r}")
     seed = current().seed if rng is None else rng
-    sampler = with_updates(sampler, model, Settings(seed=root_seed(seed), data=data))
+    sampler = with_updates(sampler, model, _settings({"rng": seed, "data": data}))
     name = None if update is None else _update_name(sampler, update)
     rates = acceptance_rates(model, sampler, data=data, rng=seed)
     if name is not None:

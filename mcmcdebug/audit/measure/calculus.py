@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mcmcdebug.audit.measure.probe import NOISE, Indices, Probe, Unmeasurable
 from mcmcdebug.core import differences
-from mcmcdebug.core.values import Floats
+from mcmcdebug.core.values import GATHERED_64, Floats
 
 Map = Callable[[Floats], Floats]
 
@@ -182,10 +182,11 @@ def charts(probe: Probe, states: list[Floats], moved: Indices, count: int) -> It
 def _free(values: Floats) -> NDArray[np.bool_]:
     """Mark the coordinates that fix the rest, given values of one variable."""
     free = np.ones(values.shape[1:], dtype=bool)
-    if values.ndim > 2 and values.shape[-1] == values.shape[-2] and np.allclose(values, values.mT, rtol=1e-9, atol=0):
+    is_square = values.ndim > 2 and values.shape[-1] == values.shape[-2]
+    if is_square and np.allclose(values, values.mT, rtol=GATHERED_64, atol=0):
         return np.triu(free)
     for axis in reversed(range(free.ndim)):
-        if free.shape[axis] > 1 and np.allclose(values.sum(axis=axis + 1), 1, rtol=1e-9, atol=0):
+        if free.shape[axis] > 1 and np.allclose(values.sum(axis=axis + 1), 1, rtol=GATHERED_64, atol=0):
             # The largest is the one whose changes are lost in rounding.
             np.put_along_axis(free, np.argmax(values[-1], axis=axis, keepdims=True), False, axis=axis)
             break

@@ -9,7 +9,7 @@ from mcmcdebug.audit.measure import calculus
 from mcmcdebug.audit.measure.densities import AUXILIARY
 from mcmcdebug.audit.measure.probe import Indices, Unmeasurable, changed
 from mcmcdebug.audit.measure.proposals import Proposal
-from mcmcdebug.core.values import Floats
+from mcmcdebug.core.values import GATHERED_64, Floats
 
 # Green's formula takes the derivatives by the state too, at four calls for each coordinate.
 MOST_CARRIED = 16
@@ -59,7 +59,7 @@ def _log_normaliser(proposal: Proposal) -> float:
 
 def _new(old: Floats, values: Floats) -> Indices:
     """Return the continuous coordinates of `values` that are no copies of any in `old`, up to sign."""
-    copied = np.isclose(np.abs(values)[:, None], np.abs(old), rtol=1e-9, atol=0).any(axis=1)
+    copied = np.isclose(np.abs(values)[:, None], np.abs(old), rtol=GATHERED_64, atol=0).any(axis=1)
     return np.flatnonzero(~copied & (values != np.rint(values)))
 
 

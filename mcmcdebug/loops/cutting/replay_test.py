@@ -154,9 +154,11 @@ class ReplayTest:
 
     def matters(self, place: Place, approach: Approach, passes: int = 2) -> bool:
         """Tell whether spoiling a place changes the params within some passes, while those excused are held."""
-        # At a high temperature nearly all is accepted anyway, so only a low one shows what it does.
-        spoilers = (*_SPOILERS, lambda x: x * TINY) if place in self.clocks else _SPOILERS
-        for one in self.moments if place in self.clocks else self.moments[:SPOILT_MOMENTS]:
+        moments, spoilers = self.moments[:SPOILT_MOMENTS], _SPOILERS
+        # A clock may be a temperature. While that is high, nearly all is accepted, so only a low one makes a change.
+        if place in self.clocks:
+            moments, spoilers = self.moments, (*_SPOILERS, lambda x: x * TINY)
+        for one in moments:
             usual = self._try(self._outcome, one, approach, passes, place, np.copy)
             for spoil in spoilers:
                 spoilt = self._try(self._outcome, one, approach, passes, place, spoil)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import Skip, UsageError, UserCodeError
-from mcmcdebug.core.values import Floats, Params, coordinate, quoted
+from mcmcdebug.core.values import GATHERED_64, Floats, Params, coordinate, quoted
 from mcmcdebug.execution.user_code import UserCode
 
 Indices = NDArray[np.intp]
@@ -151,7 +151,7 @@ def _needed(user: UserCode, arrays: Arrays, data: Any) -> Arrays:
         return np.array([user.log_joint_or_nan(params, data) for params in kept])
 
     whole = levels()
-    if not np.allclose(levels(), whole, rtol=1e-9, atol=1e-6, equal_nan=True):
+    if not np.allclose(levels(), whole, rtol=GATHERED_64, atol=1e-6, equal_nan=True):
         raise Skip("log_joint gives different values at one state, so it is not the density itself")
     needed = {
         name: array

@@ -13,7 +13,7 @@ from mcmcdebug.core.boundary import is_users
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.core.values import ROUNDING_64, Case, Params, flatten, same
+from mcmcdebug.core.values import GATHERED_64, ROUNDING_64, Case, Params, flatten, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, usual_sample
 
@@ -152,7 +152,7 @@ def _note_move(seen: UpdateTraits, before: Params, after: Params, sweep: int) ->
 def _note_changed_data(context: Context, update: Update, seen: UpdateTraits, case: Case, data: Any) -> None:
     """Sorting the data, or keeping a work array in it, does no harm. Changing what it says does."""
     before, after = (context.user.log_joint_or_nan(case.params, some) for some in (case.data, data))
-    if not np.isclose(before, after, rtol=1e-9, atol=1e-9, equal_nan=True):
+    if not np.isclose(before, after, rtol=GATHERED_64, atol=1e-9, equal_nan=True):
         advice = "`y -= ...` and `y[i] = ...` write into the caller's array; write `y = y - ...`, or copy it first"
         raise UserCodeError(update.name, "changes the data, so later calls see other data", advice).at(*case)
     seen.touched_data = seen.touched_data or case

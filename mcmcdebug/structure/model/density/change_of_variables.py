@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
-from mcmcdebug.core.values import Case, Floats
+from mcmcdebug.core.values import GATHERED_64, Case, Floats
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.density import latents, weights
 from mcmcdebug.structure.model.density.density import Hidden, SimulatedDensity, Solution
@@ -250,7 +250,7 @@ def _summing_out(density: SimulatedDensity, pilots: Pilots, slots: list[Slot]) -
         taken = np.where(owners < 0, 0, values[draws][owners] - options.start).astype(int)
         whole = density.solve(outputs, values[draws]).terms
         is_reached = np.isfinite(table).any(axis=1).all()
-        if not (is_reached and np.allclose(table[taken, np.arange(len(owners))], whole, rtol=1e-9, atol=1e-9)):
+        if not (is_reached and np.allclose(table[taken, np.arange(len(owners))], whole, rtol=GATHERED_64, atol=1e-9)):
             raise _Lost(slots[0])
     return replace(density, hidden=Hidden(draws, options, owners))
 

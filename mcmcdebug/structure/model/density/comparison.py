@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from mcmcdebug.core.differences import jacobian
-from mcmcdebug.core.values import Case, Floats, flatten, same, with_values
+from mcmcdebug.core.values import GATHERED_64, Case, Floats, flatten, same, with_values
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model import data_use
 from mcmcdebug.structure.model.density.change_of_variables import simulated_density
@@ -192,7 +192,9 @@ def possible(context: Context, density: SimulatedDensity, case: Case) -> bool:
     user, stale = context.user, [name for name in density.derived if name not in context.user.forms.moved_along]
     if not math.isfinite(user.guard.call("simulate", density, *case)):
         return False
-    return not stale or same(user.guard.call("simulate", density.completed, case, stale).params, case.params, rtol=1e-9)
+    if not stale:
+        return True
+    return same(user.guard.call("simulate", density.completed, case, stale).params, case.params, rtol=GATHERED_64)
 
 
 def _chart(mover: Mover, prior: PriorSample, pairs: Sequence[Pair]) -> tuple[str, ...]:
