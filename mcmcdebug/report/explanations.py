@@ -39,16 +39,16 @@ _STANDALONE = {
 NAMES = (*registry.CHECKS, *_STANDALONE)
 
 
+def of(check: str) -> Explanation:
+    """Return a check's explanation. It is empty for one that we do not know."""
+    if check in registry.CHECKS:
+        return registry.get(check).explanation
+    return _STANDALONE.get(check, Explanation("", "", "", ""))
+
+
 def question(check: str) -> str:
-    """Return what a check asks, or nothing for one that we do not know."""
-    return _explanation(check).question if check in NAMES else ""
-
-
-def method(check: str) -> list[tuple[str, str]]:
-    """Return how a check works and what it cannot see, each under a heading; nothing for one that we do not know."""
-    if check not in NAMES:
-        return []
-    return [("How it works", _explanation(check).finds), ("What it cannot see", _explanation(check).blind_spots)]
+    """Return what a check asks."""
+    return of(check).question
 
 
 def listing() -> Iterator[Line]:
@@ -62,13 +62,9 @@ def listing() -> Iterator[Line]:
 def lines(check: str) -> list[Line]:
     """Explain one check."""
     require_known([check], NAMES, "check")
-    explanation = _explanation(check)
+    explanation = of(check)
     shown = [Line(f"{check}: ", explanation.question, "bold")]
     parts = {"What it finds": explanation.finds, "Example": explanation.example, "Blind spots": explanation.blind_spots}
     for title, text in parts.items():
         shown += [Line(), Line(text=title, text_style="bold"), Line("  ", text, code=title == "Example")]
     return shown
-
-
-def _explanation(check: str) -> Explanation:
-    return registry.get(check).explanation if check in registry.CHECKS else _STANDALONE[check]

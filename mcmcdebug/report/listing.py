@@ -28,24 +28,11 @@ def place(source: Source) -> str:
     return f"{source.file}:cell {source.cell}:{line}" if source.cell else f"{source.file}:{line}"
 
 
-def around_marks(source: Source, context: int) -> list[Row]:
-    """Return the marked lines, with `context` lines on each side."""
-    return _rows(source, _near_marks(source, context))
-
-
-def in_function(source: Source, context: int, most: int) -> list[Row]:
-    """Return the function whole if it has at most `most` lines, and otherwise its head and the lines near a mark."""
-    length = len(source.text.rstrip().split("\n"))
-    head = 1 if source.marked and length > most else min(length, most)
-    return _rows(source, _near_marks(source, context) | set(range(source.line, source.line + head)))
-
-
-def _near_marks(source: Source, context: int) -> set[int]:
-    return {mark + step for mark in source.marked for step in range(-context, context + 1)}
-
-
-def _rows(source: Source, wanted: set[int]) -> list[Row]:
+def rows(source: Source, context: int, head: int = 0) -> list[Row]:
+    """Return the marked lines, with `context` lines on each side, and the first `head` lines of the function."""
     known = _lines_by_number(source)
+    wanted = {mark + step for mark in source.marked for step in range(-context, context + 1)}
+    wanted.update(range(source.line, source.line + head))
     # The sign for a gap takes a line, so a gap of one line is shown instead.
     between = {number + 1 for number in wanted if number + 2 in wanted}
     numbers = _trimmed(sorted((wanted | between) & known.keys()), known)

@@ -1,6 +1,7 @@
 """Arrange a report's entries: the table of updates by checks, and what was left untested."""
 
 import re
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -96,18 +97,18 @@ def untested(report: RunOutcome) -> dict[tuple[wording.Outcome, ...], list[str]]
     """Return all that was skipped or left unfinished, each with the checks of which just that is true."""
     gaps: dict[tuple[wording.Outcome, ...], list[str]] = {}
     for check in report.checks:
-        outcomes = tuple(outcome for outcome in wording.outcomes(check) if outcome.status in _GAPS)
-        if outcomes := outcomes + tuple(_left_out(check)):
-            gaps.setdefault(outcomes, []).append(check.name)
+        if outcomes := _not_covered(check):
+            gaps.setdefault(tuple(outcomes), []).append(check.name)
     return gaps
 
 
-def _left_out(check: CheckResult) -> list[wording.Outcome]:
-    """Return what the check's passes do not vouch for."""
+def _not_covered(check: CheckResult) -> list[wording.Outcome]:
+    """Return what the check skipped or left unfinished, and then what its passes do not vouch for."""
+    outcomes = [outcome for outcome in wording.outcomes(check) if outcome.status in _GAPS]
     parts = (
         Entry(entry.subject, "skipped", f"not covered: {entry.left_out}") for entry in check.entries if entry.left_out
     )
-    return wording.outcomes(CheckResult(check.name, "skipped", entries=tuple(parts)))
+    return outcomes + wording.outcomes(CheckResult(check.name, "skipped", entries=tuple(parts)))
 
 
 def unchosen(report: RunOutcome) -> list[str]:
@@ -120,30 +121,25 @@ def unchosen(report: RunOutcome) -> list[str]:
 def gaps(report: RunOutcome) -> list[Gap]:
     """Return what was skipped, with each reason once. Holes in the checks that ran come before whole checks."""
     holes: list[Gap] = []
-    alike: dict[str, list[Gap]] = {}
+    alike: dict[str, dict[str, str]] = {}  # by their first clause, the reasons of the checks that were skipped whole
     for check in report.checks:
-        found = _holes(check)
-        if check.status == "skipped" and len(found) <= 1:
-            reason = found[0].reason if found else check.reason
-            alike.setdefault(_clauses(reason)[0], []).append(Gap((check.name,), (), reason))
+        skipped = [outcome for outcome in _not_covered(check) if outcome.status == "skipped" and outcome.subjects]
+        if check.status == "skipped" and len(skipped) <= 1:
+            reason = skipped[0].text if skipped else check.reason
+            alike.setdefault(_clauses(reason)[0], {})[check.name] = reason
         else:
-            holes += found
-    whole = [Gap(tuple(gap.checks[0] for gap in some), (), _common_start(some)) for some in alike.values()]
+            holes += [Gap((check.name,), outcome.subjects, outcome.text) for outcome in skipped]
+    whole = [Gap(tuple(reasons), (), _common_start(reasons.values())) for reasons in alike.values()]
     others = unchosen(report)
     names = tuple(others) if len(others) < len(report.checks) else (f"the other {len(others)} checks",)
     return [*holes, *([Gap(names, (), "not chosen")] if others else []), *whole]
-
-
-def _holes(check: CheckResult) -> list[Gap]:
-    skipped = [outcome for outcome in wording.outcomes(check) if outcome.status == "skipped" and outcome.subjects]
-    return [Gap((check.name,), outcome.subjects, outcome.text) for outcome in skipped + _left_out(check)]
 
 
 def _clauses(text: str) -> list[str]:
     return re.split(r"(?=[:;,] )", text)
 
 
-def _common_start(some: list[Gap]) -> str:
+def _common_start(reasons: Iterable[str]) -> str:
     """Return the clauses that all the reasons begin with."""
-    columns = zip(*(_clauses(gap.reason) for gap in some), strict=False)
+    columns = zip(*map(_clauses, reasons), strict=False)
     return "".join(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))

@@ -101,7 +101,7 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.filters |= {"prose": _prose, "numbered": _numbered, "place": listing.place, "reflowed": _reflowed}
     environment.filters["changed_lines"] = patches.changed_lines
-    environment.globals |= {"most_rows": _MOST_ROWS, "sparklines": sparklines, "method": explanations.method}
+    environment.globals |= {"most_rows": _MOST_ROWS, "sparklines": sparklines, "explanation": explanations.of}
     environment.globals |= {"mark": overview.mark, "overall": overview.overall}
     environment.globals |= {"wording": wording, "signs": _SIGNS, "most": _MOST_ITEMS, "question": explanations.question}
     return environment.get_template(name)
@@ -128,4 +128,7 @@ def _reflowed(state: str) -> str:
 
 
 def _numbered(source: Source) -> list[listing.Row]:
-    return listing.in_function(source, _CONTEXT, _MOST_MARKED_SOURCE_LINES if source.marked else _MOST_SOURCE_LINES)
+    """Return the function whole if it is short, and otherwise its head and the lines near a mark."""
+    length = len(source.text.rstrip().split("\n"))
+    head = 1 if source.marked and length > _MOST_MARKED_SOURCE_LINES else min(length, _MOST_SOURCE_LINES)
+    return listing.rows(source, _CONTEXT, head)

@@ -184,7 +184,7 @@ def _finding(finding: Finding, brief: bool) -> Iterator[Line]:
 
 def _source(source: Source, lead: str, context: int) -> Iterator[Line]:
     yield Line(_MARGIN + lead, listing.place(source), "dim", code=True)
-    rows = listing.around_marks(source, context)
+    rows = listing.rows(source, context)
     width = max((len(str(row.number)) for row in rows), default=0)
     for row in rows:
         if row.after_gap:
