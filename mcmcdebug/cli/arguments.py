@@ -1,9 +1,11 @@
 """The commands and their flags."""
 
 import argparse
+from functools import partial
 from typing import Any
 
 from mcmcdebug.checks.registry import CHECKS
+from mcmcdebug.core.settings import words
 
 _EXITS = "exit codes: 0 pass, 1 fail, 2 the call or the file cannot be used, 3 inconclusive"
 _FILE = """\
@@ -52,6 +54,7 @@ def parser() -> argparse.ArgumentParser:
         epilog=_EXITS,
     )
     top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    top.set_defaults(file=None, json=None, diff=None)  # for the commands that do not take them
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
 
     def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
@@ -108,9 +111,10 @@ def _allow_write(command: argparse.ArgumentParser) -> None:
 
 def _check_options(check: argparse.ArgumentParser) -> None:
     add = check.add_argument_group("what to check").add_argument
-    add("--only", metavar="A,B", action="append", help=f"run only these of: {', '.join(CHECKS)}")
-    add("--skip", metavar="A,B", action="append", help="leave these checks out")
-    add("--update", metavar="A,B", action="append", help="test only these updates; `sampler` is the whole sweep")
+    names = partial(add, metavar="A,B", action="extend", type=words)
+    names("--only", help=f"run only these of: {', '.join(CHECKS)}")
+    names("--skip", help="leave these checks out")
+    names("--update", help="test only these updates; `sampler` is the whole sweep")
     add("--first", metavar="UPDATE", help="test this update before the others, and say at once how it did")
     add("--data", metavar="NAME", help="the variable in the file that holds your real data")
 

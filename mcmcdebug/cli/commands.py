@@ -87,10 +87,10 @@ def explain(options: Namespace) -> int:
 def render(options: Namespace) -> int:
     """Make the page from saved JSON."""
     report = Report.from_json(options.report)
-    outputs = Namespace(html=options.html or str(Path(options.report).with_suffix(".html")), json=None)
-    _require_outputs(outputs, [options.report])
-    report.to_html(outputs.html)
-    console.show([terminal.Line(text=f"wrote {outputs.html}")])
+    options.html = options.html or str(Path(options.report).with_suffix(".html"))
+    _require_outputs(options, [options.report])
+    report.to_html(options.html)
+    console.show([terminal.Line(text=f"wrote {options.html}")])
     return 0
 
 
@@ -102,9 +102,10 @@ def report_ending(options: Namespace, ending: Ending) -> int:
     from mcmcdebug.cli.salvage import salvaged
 
     console.reset(sys.stderr)
-    checks, settings = (
-        (_chosen(options), _settings(options)) if options.command == "check" else (("draws",), Settings())
-    )
+    if options.command == "check":
+        checks, settings = choose(options.only, options.skip), _settings(options)
+    else:
+        checks, settings = ("draws",), Settings()
     return _deliver(salvaged(ending, checks, settings, options.file, _without_time_limit(options.typed)), options)
 
 
@@ -123,7 +124,7 @@ def _checked(options: Namespace) -> Report:
     from mcmcdebug.pipeline.replay import Command
     from mcmcdebug.pipeline.session import Session
 
-    names, settings, stderr = _chosen(options), _settings(options), sys.stderr
+    names, settings, stderr = choose(options.only, options.skip), _settings(options), sys.stderr
     with ExitStack() as stack:
         stack.enter_context(allow_writes(*resume_folders(settings)))
         found = stack.enter_context(_names_in(options))
@@ -162,10 +163,6 @@ def _names_in(options: Namespace) -> Iterator["discovery.Namespace"]:
         )
 
 
-def _chosen(options: Namespace) -> tuple[str, ...]:
-    return choose(_split(options.only), _split(options.skip) or ())
-
-
 def _settings(options: Namespace) -> Settings:
     from mcmcdebug.core import seeds
 
@@ -174,9 +171,9 @@ def _settings(options: Namespace) -> Settings:
         seed=seeds.root_seed(options.seed),
         effort=options.effort,
         alpha=options.alpha,
-        updates=_split(options.update),
+        updates=None if options.update is None else words(options.update),
         first=options.first,
-        named=_split(options.only) or (),
+        named=words(options.only),
         fits=options.fits,
         n_jobs=usual_jobs if options.jobs is None else options.jobs,
         resume=options.resume and os.path.abspath(options.resume),
@@ -188,14 +185,10 @@ def _settings(options: Namespace) -> Settings:
     )
 
 
-def _split(flags: list[str] | None) -> tuple[str, ...] | None:
-    return None if flags is None else words(",".join(flags))
-
-
 def _require_outputs(options: Namespace, inputs: Iterable[str]) -> None:
     """Refuse a path now, and not after a long run."""
     taken = {os.path.realpath(path): "is an input" for path in inputs}
-    for path in (options.json, options.html, getattr(options, "diff", None)):
+    for path in (options.json, options.html, options.diff):
         if path is not None:
             real = os.path.realpath(files.writable(path))
             if real in taken:
@@ -219,7 +212,7 @@ def _deliver(report: Report, options: Namespace) -> int:
         if path is not None:
             _outside_the_sandbox(options, partial(write, path))
             console.show([terminal.Line(text=f"wrote {path}", code=True)])
-    if (path := getattr(options, "diff", None)) is not None:
+    if (path := options.diff) is not None:
         if patch := patches.joined(report.findings):
             _outside_the_sandbox(options, partial(files.write, path, patch))
         said = f"wrote {path}, for `git apply`" if patch else f"no fix was proved, so {path} was not written"

@@ -13,23 +13,13 @@ from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.model import Model
 from mcmcdebug.core.sampler import AnySampler, Sampler, Unopened, WholeRun
 from mcmcdebug.core.signatures import ARGUMENTS, example, require
-from mcmcdebug.core.values import Params, clone
+from mcmcdebug.core.values import Params
 
 # A `load`, `read`, `init` or `fit` that was imported from one of these is not part of a sampler.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "joblib", "yaml", "torch", "colorama", "ray"}
 _FILE_ARGUMENT = re.compile(r"path|file|fname|folder|url|^(f|fp|fn|name|dir|stream)$")
 _SAMPLER_NAME = re.compile(r"gibbs|mcmc|metropolis|sampler|sweep|^fit_|^run_chain", re.IGNORECASE)
 _MODEL_ALONE = "To check `simulate` against `log_joint` and no sampler, write `sampler = None`"
-
-
-@dataclass(frozen=True)
-class _Start:
-    """An ``init`` that always gives the same values."""
-
-    params: Params
-
-    def __call__(self, data: Any, rng: Any) -> Any:
-        return clone(self.params)
 
 
 @dataclass(frozen=True)
@@ -145,10 +135,11 @@ class Namespace:
             fixed=self._variables("fixed"),
         )
 
-    def _start(self, model: Model) -> _Start | None:
+    def _start(self, model: Model) -> Callable[[Any, Any], Params] | None:
         """Where there is no ``simulate`` to start from, a dict of values will do for ``init``."""
         starts = (self.names.get(name) for name in ("init", "start") if model.simulate is None)
-        return next((_Start(dict(start)) for start in starts if isinstance(start, Mapping)), None)
+        start = next((dict(start) for start in starts if isinstance(start, Mapping)), None)
+        return None if start is None else lambda data, rng: start
 
     def _own(self, role: str) -> Any:
         function = self.names.get(role)

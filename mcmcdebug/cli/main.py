@@ -5,7 +5,7 @@ import io
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from mcmcdebug.cli import arguments, supervisor
@@ -30,38 +30,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help(sys.stderr)
         return _UNUSABLE
-    if argv is None and getattr(options, "file", None) and supervisor.possible():
-        return supervisor.supervised(
-            lambda journal: _explained(partial(_run, options, journal)),
-            lambda ending: _explained(partial(_salvage, options, ending)),
-        )
+    if argv is None and options.file and supervisor.possible():
+        return supervisor.supervised(partial(_run, options), lambda ending: _run(options, ending=ending))
     try:
-        return _explained(partial(_run, options, None))
+        return _run(options)
     except KeyboardInterrupt:
         print("mcmcdebug: interrupted", file=sys.stderr)
         return _INCONCLUSIVE
 
 
-def _run(options: Namespace, journal: supervisor.Journal | None) -> int:
+def _run(options: Namespace, journal: supervisor.Journal | None = None, ending: supervisor.Ending | None = None) -> int:
+    """Do the command, or report the `ending` of the process that did. Turn an error into a message and an exit code."""
     if journal:  # the process is ours, and at its usual rate the collector takes a tenth of a short check
         gc.set_threshold(_COLLECT_AFTER)
-    from mcmcdebug.cli import commands
-
     options.journal = journal
-    return commands.COMMANDS[options.command](options)
-
-
-def _salvage(options: Namespace, ending: supervisor.Ending) -> int:
-    from mcmcdebug.cli import commands
-
-    options.journal = None
-    return commands.report_ending(options, ending)
-
-
-def _explained(work: Callable[[], int]) -> int:
-    """Turn an error into a message and an exit code."""
     try:
-        return work()
+        from mcmcdebug.cli import commands
+
+        if ending:
+            return commands.report_ending(options, ending)
+        return commands.COMMANDS[options.command](options)
     except UsageError as error:
         print(f"mcmcdebug: error: {printable(str(error))}", file=sys.stderr)
         return _UNUSABLE

@@ -11,7 +11,7 @@ from mcmcdebug.cli.init import data, state
 from mcmcdebug.cli.init.source import Script
 from mcmcdebug.core.errors import UsageError
 from mcmcdebug.loops.running import notebook
-from mcmcdebug.source import syntax
+from mcmcdebug.source import cells, syntax
 
 _GENERATOR = re.compile(r"rng|prng|random_state|generator|seed$")
 _PASSES = re.compile(r"(n|num)?_?(it|iter\w*|sweeps|steps|samples|draws|sims?)$", re.IGNORECASE)
@@ -94,12 +94,13 @@ def _for_function(script: Script, entry: ast.FunctionDef, loop: ast.stmt) -> tup
     }
 
     def value(argument: str) -> str:
-        return _datum(argument, given) if argument in given else _filled_in(argument)
+        if argument in given:
+            return _datum(argument, given)
+        return "0" if argument == "seed" else "rng" if _GENERATOR.match(argument) else str(_ENOUGH_PASSES)
 
     lists = [", ".join(f"{argument}={value(argument)}" for argument in arguments) for arguments in required]
     call = f"{name}({lists[0]})" if name == entry.name else f"{name}({''.join(lists[:-1])}).{entry.name}({lists[-1]})"
-    home = next(file for file, tree in script.modules.items() if tree in script.around(entry))
-    return given, _import(home, name), f"md.Loop(lambda data, rng: {call})"
+    return given, _import(script.file_of(entry), name), f"md.Loop(lambda data, rng: {call})"
 
 
 def _required(function: ast.FunctionDef, *, is_method: bool) -> list[str]:
@@ -107,10 +108,6 @@ def _required(function: ast.FunctionDef, *, is_method: bool) -> list[str]:
     positional = arguments.args[is_method : len(arguments.args) - len(arguments.defaults)]
     keywords = [arg for arg, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not default]
     return [argument.arg for argument in (*positional, *keywords)]
-
-
-def _filled_in(argument: str) -> str:
-    return "0" if argument == "seed" else "rng" if _GENERATOR.match(argument) else str(_ENOUGH_PASSES)
 
 
 def _import(path: Path, name: str) -> str:
@@ -144,7 +141,8 @@ def _local(name: str) -> str:
 
 def _quoted(script: Script, node: ast.stmt) -> str:
     code = textwrap.shorten(ast.unparse(node).splitlines()[0], _WIDEST_CODE, placeholder=" ...")
-    return f"{script.where(node)}: {code}"
+    file = str(script.file_of(node))
+    return f"{file}:{cells.lines_named(file, node.lineno)}: {code}"
 
 
 def _comment(text: str) -> str:

@@ -63,10 +63,9 @@ class Script:
         """Return the function that a node is written in."""
         return next((outer for outer in self.around(node) if isinstance(outer, ast.FunctionDef)), None)
 
-    def where(self, node: ast.stmt) -> str:
-        """Write the file and the line of a statement."""
-        path = next(path for path, tree in self.modules.items() if tree in self.around(node))
-        return f"{path}:{cells.lines_named(str(path), node.lineno)}"
+    def file_of(self, node: ast.AST) -> Path:
+        """Return the file that a node is written in."""
+        return next(path for path, tree in self.modules.items() if tree in self.around(node))
 
     def helper(self, call: ast.Call) -> ast.FunctionDef | None:
         """Return the user's function that is called. ``rng.gamma()`` is no call of their own ``gamma``."""
