@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from mcmcdebug.core import seeds
 from mcmcdebug.core.errors import UsageError, UserCodeError
 from mcmcdebug.core.model import Model
-from mcmcdebug.core.sampler import Sampler
 from mcmcdebug.core.signatures import keyword
 from mcmcdebug.core.values import Case
 from mcmcdebug.execution.guarding.guard import Guard
@@ -43,7 +42,7 @@ def joint_draws(model: Model, *, data_size: int | st.SearchStrategy[int] | None 
     if data_size is not None and keyword(model.simulator, "data_size") is None:
         raise UsageError("data_size needs a simulate that takes it, as in `def simulate(rng, data_size=20)`")
     usual = model.data_size
-    user = UserCode(model, Sampler([lambda params, data, rng: None]), Guard(math.inf))
+    user = UserCode(model, None, Guard(math.inf))
 
     def draw(size: int | None, seed: int) -> Case:
         try:

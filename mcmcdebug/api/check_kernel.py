@@ -12,7 +12,6 @@ from mcmcdebug.api.kernel.case import Kernel, OnTarget
 from mcmcdebug.api.kernel.refusals import smallest_ensemble
 from mcmcdebug.api.kernel.tour import CHECK, Tour
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.core.results import Finding
 from mcmcdebug.core.seeds import Seed, root_seed
 from mcmcdebug.core.settings import Effort, Settings
 from mcmcdebug.core.signatures import accepts, keyword, name_of, source_of
@@ -92,13 +91,9 @@ def check_kernel(
     with box.opened(step):
         session.run(lambda: visit(cases))
     tested = any(entry.status in ("passed", "failed") for entry in tour.entries)
-    findings = [_laid_on(step, finding) for finding in tour.findings()]
+    findings = [replace(f, check=CHECK, culprit=name, source=f.source or source_of(step)) for f in tour.findings()]
     untested = "" if tested else "no target could be tested"
     return session.report(name, updates=(name,), findings=findings, untested=untested)
-
-
-def _laid_on(step: Kernel, finding: Finding) -> Finding:
-    return replace(finding, check=CHECK, culprit=name_of(step), source=finding.source or source_of(step))
 
 
 def _rounded_down(share: float) -> float:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from mcmcdebug.core import seeds
 from mcmcdebug.core.draws import Draws
 from mcmcdebug.core.errors import UsageError, require_count
-from mcmcdebug.core.model import Model
+from mcmcdebug.core.model import Given, Model
 from mcmcdebug.core.sampler import Sampler
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.core.signatures import require
@@ -46,7 +46,7 @@ def sample(
     """
     for name, count, fewest in (("chains", chains, 1), ("draws", draws, 1), ("warmup", warmup, 0)):
         require_count(name, count, fewest)
-    model = Model(_no_simulate) if log_joint is None else Model(log_joint=log_joint)
+    model = Model(Given({}, None)) if log_joint is None else Model(log_joint=log_joint)
     if isinstance(sampler, Loop) and log_joint is None:
         raise UsageError("to sample from an md.Loop, pass log_joint=, which tells which variables are its params")
     steps = with_updates(sampler, model, Settings(data=data))
@@ -77,7 +77,3 @@ def _run(user: UserCode, init: Init, data: Any, rng: np.random.Generator, sweeps
     if not isinstance(first, Mapping):
         raise UsageError(f"init must return a dict of params, not {type(first).__name__}")
     return list(user.start(dict(first), clone(data)).states(rng, sweeps))
-
-
-def _no_simulate(rng: np.random.Generator) -> NoReturn:
-    raise AssertionError("sampling never simulates")

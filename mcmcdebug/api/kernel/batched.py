@@ -196,7 +196,6 @@ def _in_a_plane(moves: Draws) -> bool:
 
 def _sharing(case: OnTarget) -> Finding:
     return warning(
-        check=CHECK,
         code="shared_draws",
         culprit=case.name,
         message=f"the chains of `{case.name}` share random numbers, or depend on each other",
@@ -234,7 +233,6 @@ def _spent(decision: Decision) -> str:
 def _wrong_law(case: OnTarget, decision: Decision) -> Finding:
     finding = fault(
         kind="math",
-        check=CHECK,
         code=Code.WRONG_LAW.value,
         culprit=case.name,
         variables=("x",),

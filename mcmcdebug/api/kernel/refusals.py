@@ -1,7 +1,8 @@
 """Which shapes of state a kernel declines, and the smallest ensemble that it accepts."""
 
 import dis
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +20,10 @@ PROBES = 8
 SMALL_PATIENCE = 0.1
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    start: Draws
-    end: Draws | None = None
-    error: Exception | None = None
-
-
 def refusal(session: Session, case: OnTarget) -> str:
     """Return the error with which the kernel declines this shape of state, if it does."""
     try:
-        errors = [attempt.error for attempt in _attempts(session, case, until_one_works=True) if attempt.error]
+        errors = [end for _, end in _attempts(session, case, until_one_works=True) if isinstance(end, Exception)]
     except UserCodeError:  # it hung, or the target failed; the run that follows will say so
         return ""
     always_on_purpose = len(errors) == PROBES and all(_deliberate(error, case.func) for error in errors)
@@ -50,12 +44,12 @@ def _works(session: Session, case: OnTarget) -> bool:
         attempts = _attempts(session, case, until_one_works=False)
     except UserCodeError:
         return False
-    ran = all(attempt.end is not None and np.isfinite(attempt.end).all() for attempt in attempts)
-    return ran and any(not np.allclose(attempt.end, attempt.start) for attempt in attempts if attempt.end is not None)
+    ran = all(not isinstance(end, Exception) and np.isfinite(end).all() for _, end in attempts)
+    return ran and any(not np.allclose(end, start) for start, end in attempts)
 
 
-def _attempts(session: Session, case: OnTarget, *, until_one_works: bool) -> list[_Attempt]:
-    """Call the kernel on fresh states, until one call works or else until one fails."""
+def _attempts(session: Session, case: OnTarget, *, until_one_works: bool) -> list[tuple[Draws, Any]]:
+    """Return fresh states, each with the kernel's result or error, until one call works or else until one fails."""
     user = session.context(case.model, case.sampler).user
     patience = SMALL_PATIENCE if case.least and not case.batched else case.patience
     attempts = []
@@ -64,19 +58,20 @@ def _attempts(session: Session, case: OnTarget, *, until_one_works: bool) -> lis
         for _ in range(PROBES):
             start = user.guard.call("simulate", case.draw, rng, case.chains if case.batched else None)
             user.calls["update"] += len(start) if case.batched else 1
-            attempts.append(user.guard.call(case.name, _attempt, case, start, rng, patience=patience))
-            if (attempts[-1].error is None) == until_one_works:
+            end = user.guard.call(case.name, _attempt, case, start, rng, patience=patience)
+            attempts.append((start, end))
+            if isinstance(end, Exception) != until_one_works:
                 break
     return attempts
 
 
-def _attempt(case: OnTarget, start: Draws, rng: np.random.Generator) -> _Attempt:
+def _attempt(case: OnTarget, start: Draws, rng: np.random.Generator) -> Draws | Exception:
     try:
-        return _Attempt(start, case.move(start.copy(), rng))
+        return case.move(start.copy(), rng)
     except Exception as error:
         if isinstance(error, UsageError) or is_our_bug(error):
             raise
-        return _Attempt(start, error=error)
+        return error
 
 
 def _deliberate(error: Exception, step: Kernel) -> bool:

@@ -86,17 +86,16 @@ class Tour:
             return Entry(str(case), "failed", fault.evidence[0] if fault.kind == "math" else fault.message)
         return self._without_fault(case, reports)
 
-    def _reports(self, case: OnTarget) -> list[Report]:
-        return self._batched(case) if case.batched else [self._one_chain(case, _checks_for(case))]
-
     def _as_replayed(self, case: OnTarget, fault: Finding | None) -> Finding | None:
         """The replay line gives one target all the effort, so the first sampled fault is sought again with that."""
         if fault is None or fault.check != "invariance" or self.faults or self.share == 1:
             return fault
         return _first_fault(replace(self, share=1.0)._reports(case)[-1]) or fault
 
-    def _batched(self, case: OnTarget) -> list[Report]:
-        """Audit a batch of one, where the kernel allows that, and then sample on whole arrays."""
+    def _reports(self, case: OnTarget) -> list[Report]:
+        """Run the checks. A batched kernel is audited on a batch of one, if it allows that, and sampled on arrays."""
+        if not case.batched:
+            return [self._one_chain(case, _checks_for(case))]
         if isinstance(case.func, JaxKernel):
             return [self._on_arrays(case)]
         exact = self._one_chain(case, EXACT_CHECKS)
@@ -186,7 +185,6 @@ def _passes(report: Report) -> Iterator[str]:
 def _stuck(case: OnTarget, replay: str) -> Finding:
     return warning(
         kind="search",
-        check=CHECK,
         code="stuck",
         culprit=case.name,
         message=f"`{case.name}` is stuck on {case}, so it was not tested there",
