@@ -141,11 +141,13 @@ def from_blackjax(algorithm: Callable[..., Any], /, **options: Any) -> JaxKernel
             "from_blackjax takes an algorithm that has no log density yet, and its options, as in "
             "from_blackjax(blackjax.mala, step_size=0.3)"
         )
-    name = _blackjax_name(algorithm) or name_of(factory)
-    if factory is not algorithm and name in _WITH_A_PRIOR:
-        factory, options = _with_its_prior(factory, _WITH_A_PRIOR[name], options), {}
-    elif factory is not algorithm and not keyword(factory, "logdensity_fn"):
-        raise UsageError(f"`{name}` is not built from a log density; pass a function that builds it from one")
+    name = name_of(factory)
+    if factory is not algorithm:  # one of BlackJAX's own, which goes by the name that it is exported under
+        name = next((key for key, value in vars(library("blackjax")).items() if value is algorithm), name)
+        if name in _WITH_A_PRIOR:
+            factory, options = _with_its_prior(factory, _WITH_A_PRIOR[name], options), {}
+        elif not keyword(factory, "logdensity_fn"):
+            raise UsageError(f"`{name}` is not built from a log density; pass a function that builds it from one")
     if not accepts(factory, None, **_completed(factory, options, 1)):
         raise UsageError(f"`{name}` cannot be built from a log density and the options {sorted(options)}")
 
@@ -212,13 +214,6 @@ def from_numpyro_kernel(kernel: Callable[..., Any], /, **options: Any) -> JaxKer
         )
 
     return JaxKernel(kernel, build, name_of(kernel), ensemble)
-
-
-def _blackjax_name(algorithm: Any) -> str:
-    """Return the name under which BlackJAX exports one of its own algorithms."""
-    if not hasattr(algorithm, "differentiable"):
-        return ""
-    return next((name for name, value in vars(library("blackjax")).items() if value is algorithm), "")
 
 
 def _with_its_prior(factory: Callable[..., Any], covariance: str, options: dict[str, Any]) -> Callable[..., Any]:
