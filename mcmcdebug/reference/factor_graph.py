@@ -47,8 +47,11 @@ class FactorGraph:
             raise UsageError('variables must be a dict of how many values each has, such as {"a": 2, "b": 3}')
         self.variables = {name: int(size) for name, size in variables.items()}
         self.log_factors = tuple(self._factor(factor, log) for factor in factors)
-        self._order = elimination_order(self.variables, (scope for scope, _ in self.log_factors))
-        self._index = {name: index for index, name in enumerate(self._order)}
+        order = elimination_order(self.variables, (scope for scope, _ in self.log_factors))
+        self._index = {name: index for index, name in enumerate(order)}
+        self._sizes = [self.variables[name] for name in order]
+        numbered = [([self._index[name] for name in scope], table) for scope, table in self.log_factors]
+        self._tables = [Table(tuple(sorted(scope)), table.transpose(np.argsort(scope))) for scope, table in numbered]
 
     def __repr__(self) -> str:
         return f"FactorGraph({len(self.variables):,} variables, {len(self.log_factors):,} factors)"
@@ -157,15 +160,6 @@ class FactorGraph:
             return float(sum(table[tuple(int(state[name]) for name in scope)] for scope, table in self.log_factors))
 
         return Model(simulate, log_joint)
-
-    @cached_property
-    def _sizes(self) -> list[int]:
-        return [self.variables[name] for name in self._order]
-
-    @cached_property
-    def _tables(self) -> list[Table]:
-        numbered = [([self._index[name] for name in scope], table) for scope, table in self.log_factors]
-        return [Table(tuple(sorted(scope)), table.transpose(np.argsort(scope))) for scope, table in numbered]
 
     @cached_property
     def _summed_out(self) -> tuple[list[Table], float]:
