@@ -95,11 +95,6 @@ class Sampler:
         self.init, self.load, self.read = init, load, read
         self.collapsed, self.fixed = _names(collapsed), _names(fixed)
 
-    @property
-    def sweep(self) -> tuple[Update, ...]:
-        """The calls from one draw of a chain to the next."""
-        return self.updates
-
 
 Memory = Mapping[Any, Any]
 """What a chain holds besides its params, by name."""
@@ -118,8 +113,6 @@ class ProgramSteps(Sampler):
 
     Attributes
     ----------
-    repeats
-        How many times the program goes through them for each draw that it keeps.
     moments
         From late in the program's own run.
     on_ageless
@@ -134,7 +127,6 @@ class ProgramSteps(Sampler):
         The same as numba compiles it, if that does not give what its Python does.
     """
 
-    repeats = 1
     only_noise_ages = False
     on_ageless: Callable[[Iterable[Update]], None] | None = None
     whole_pass: Update
@@ -143,10 +135,6 @@ class ProgramSteps(Sampler):
     whole: "WholeRun"
     thins = False
     compiled: "WholeRun | None" = None
-
-    @property
-    def sweep(self) -> tuple[Update, ...]:
-        return self.updates * self.repeats
 
 
 @dataclass(frozen=True)

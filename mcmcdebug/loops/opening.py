@@ -134,7 +134,7 @@ class Opener:
             for step in cut
         ]
         sampler = steps.sampler(opened, functions, tuple(name for name, place in self.names.items() if place is None))
-        sampler.repeats, sampler.whole = plan.repeats, WholeRun(fit)
+        sampler.whole = WholeRun(fit)
         sampler.only_noise_ages = bool(layout.noise) and not run.warm_up
         sampler.moments = moments(run, driver, plan.memory.approach.start, self.guarded)
         sampler.compiled, sampler.thins = compiled, bool(stored)
