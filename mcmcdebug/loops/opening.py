@@ -30,7 +30,7 @@ from mcmcdebug.loops.cutting.proposal_scale import scale_value, with_scale
 from mcmcdebug.loops.cutting.replay_test import ReplayTest
 from mcmcdebug.loops.finding import counts, free_run
 from mcmcdebug.loops.finding.free_run import FreeRuns, reseed
-from mcmcdebug.loops.finding.locating import Located, NotFound, asked_for, locate
+from mcmcdebug.loops.finding.locating import NotFound, asked_for, locate
 from mcmcdebug.loops.finding.main_loop import find_loop
 from mcmcdebug.loops.finding.nested_sweep import inner_suites, within
 from mcmcdebug.loops.running.program import Program
@@ -46,19 +46,6 @@ from mcmcdebug.loops.whole_run import as_compiled
 FEWEST_RUNS, MOST_RUNS = 3, 10
 # How many calls or inner loops deep the steps are looked for.
 _DEEPEST = 3
-
-
-@dataclass(frozen=True)
-class _Seen:
-    """The free runs of one layout, and the params in them."""
-
-    runs: FreeRuns
-    located: list[Located]
-
-    @property
-    def driver(self) -> Driver:
-        variables = [found.variable for found in self.located]
-        return Driver(self.runs.program, self.runs.layout, variables, self.runs.generators)
 
 
 @dataclass(frozen=True)
@@ -100,8 +87,8 @@ class Opener:
         end_current(self.program)
         self.program.leaks = self.program.before.leaks(partial(self._left_behind, layout))
         short = counts.shortened(FreeRuns(self.program, layout, self.guarded), self.cases[0].data)
-        seen, plan, why = self._descend(short, _DEEPEST)
-        like, own = self.cases[0].params, seen.driver
+        replay, plan, why = self._descend(short, _DEEPEST)
+        like, own = self.cases[0].params, replay.driver
         run = own_run(own, self.cases[0], self.seed, self.guarded)
         run.error = run.error and self._with_nans(run.error)
         review = storing.Review(
@@ -117,15 +104,15 @@ class Opener:
         if plan and plan.memory.approach.start is Start.STEERED and not self._reaches_every_case(plan.replay.driver):
             plan, why = None, "its caches cannot be brought to every state that `simulate` draws"
         if plan is None and short != layout:
-            seen = self._descend(layout, _DEEPEST)[0]
+            replay = self._descend(layout, _DEEPEST)[0]
         stored = review.selecting(or_thinning=plan is not None)
-        fit = self._fit(seen, run, stored)
+        fit = self._fit(replay, run, stored)
         compiled = as_compiled(own, self.cases[0], self.seed, self.guarded)
         summed = log_likelihood.warnings(own, run, self.model, self.guarded)
         findings = (*review.findings, *self.program.streams.copies.warnings(), *summed)
         if plan is None:
             whole = compiled if compiled and getattr(compiled.fit, "columns", None) else WholeRun(fit)
-            return Opening(whole, account.not_opened(seen.driver, why, fit.warm_up), findings)
+            return Opening(whole, account.not_opened(replay.driver, why, fit.warm_up), findings)
         driver, cut = plan.replay.driver, tuple(with_scale(plan.replay, plan.memory, step) for step in plan.steps)
         may_skip = all(plan.replay.repeats_after_skipping(step.first, step.until) for step in cut)
         opened = steps.Opened(driver, plan.memory, cut, like, may_skip)
@@ -148,11 +135,11 @@ class Opener:
         end_current(self.program)
         return None if runs.error else [slot.numbers for slot in self.program.before.changed()]
 
-    def _fit(self, seen: _Seen, run: OwnRun, stored: frozenset[int]) -> whole_run.Fit:
+    def _fit(self, replay: ReplayTest, run: OwnRun, stored: frozenset[int]) -> whole_run.Fit:
         """A program that makes few passes is asked for more, or a bias from its start would never be seen to fade."""
-        driver, warm_up = seen.driver, max(whole_run.warm_up(seen.runs), run.warm_up)
+        driver, warm_up = replay.driver, max(whole_run.warm_up(replay.runs), run.warm_up)
         if not (run.error or run.diverged) and len(run.states) < whole_run.WARM_UP:
-            layout = counts.lengthened(seen.runs, self.cases[0].data, len(run.states))
+            layout = counts.lengthened(replay.runs, self.cases[0].data, len(run.states))
             if layout != driver.layout:
                 driver, warm_up = Driver(self.program, layout, driver.variables, driver.generators), len(run.states)
         return whole_run.Fit(driver, warm_up, self.cases[0].params, stored)
@@ -190,42 +177,42 @@ class Opener:
         unmet = phases.unmet(plan.replay)
         if late := phases.without_burn_in(plan.replay, unmet):
             with suppress(UsageError, UserCodeError):
-                seen, other, _ = self._descend(replace(late, body=layout.body, results=()), _DEEPEST)
+                replay, other, _ = self._descend(replace(late, body=layout.body, results=()), _DEEPEST)
                 if (
                     other
-                    and not seen.runs.error
+                    and not replay.runs.error
                     and len(phases.unmet(other.replay, plan.replay.runs.branched)) < len(unmet)
                 ):
                     return other
         return plan
 
-    def _descend(self, layout: LoopLayout, depth: int) -> tuple[_Seen, _Plan | None, str]:
+    def _descend(self, layout: LoopLayout, depth: int) -> tuple[ReplayTest, _Plan | None, str]:
         """Open a layout, or the one inside it that does all its work, if that is cut finer."""
         runs = self._watch(layout)
         try:
-            seen = self._located(runs)
+            replay = self._located(runs)
         except NotFound:
             if inner := self._inside(runs, set(), depth):
                 return inner
             raise
         try:
-            plan, why = _plan(seen), ""
+            plan, why = _plan(replay), ""
         except CannotOpen as reason:
             plan, why = None, str(reason)
         if plan is None or len(plan.steps) == 1:
-            inner = self._inside(runs, {at for found in seen.located for at in found.moved_by}, depth)
+            inner = self._inside(runs, {at for found in replay.located for at in found.moved_by}, depth)
             if inner and inner[1] and (plan is None or len(inner[1].steps) > 1 or inner[1].repeats > 1):
                 return inner
-        return seen, plan, why
+        return replay, plan, why
 
-    def _inside(self, runs: FreeRuns, movers: set[int], depth: int) -> tuple[_Seen, _Plan | None, str] | None:
+    def _inside(self, runs: FreeRuns, movers: set[int], depth: int) -> tuple[ReplayTest, _Plan | None, str] | None:
         if not depth:
             return None
         for suite in inner_suites(runs, movers):
             with suppress(UsageError):
-                seen, plan, why = self._descend(within(runs, suite), depth - 1)
+                replay, plan, why = self._descend(within(runs, suite), depth - 1)
                 times = sum(entered.count(suite.number) for entered in runs.passes[0].entered.values())
-                return seen, plan and replace(plan, repeats=plan.repeats * max(times, 1)), why
+                return replay, plan and replace(plan, repeats=plan.repeats * max(times, 1)), why
         return None
 
     def _watch(self, layout: LoopLayout) -> FreeRuns:
@@ -259,7 +246,7 @@ class Opener:
         self.seed += 2
         runs.add(self.cases[index % len(self.cases)].data, self.seed)
 
-    def _located(self, runs: FreeRuns) -> _Seen:
+    def _located(self, runs: FreeRuns) -> ReplayTest:
         wanted = self._wanted(runs)
         located = [locate(one, runs, wanted) for one in wanted]
         while len(runs.runs()) < MOST_RUNS and not runs.error and not all(found.moved_by for found in located):
@@ -268,7 +255,7 @@ class Opener:
             located = [locate(one, runs) for one in wanted]
             if len(runs.runs()) == count:
                 break
-        return _Seen(runs, located)
+        return ReplayTest(runs, located)
 
     def _wanted(self, runs: FreeRuns) -> list[Wanted]:
         first = next(case for case in self.cases if case.data is runs.passes[0].data)
@@ -305,8 +292,7 @@ class Opener:
         return [self._one(name) for name in dict.fromkeys([*self.names, *words])]
 
 
-def _plan(seen: _Seen) -> _Plan:
-    replay = ReplayTest(seen.driver, seen.runs, seen.located)
+def _plan(replay: ReplayTest) -> _Plan:
     memory = understand(replay)
     cutter = Cutter(replay, memory.approach)
     if memory.counted:

@@ -69,12 +69,13 @@ class _Endless(BaseException):
 class ReplayTest:
     """Runs the experiments. One that fails or hangs gives None, which equals no real outcome."""
 
-    def __init__(self, driver: Driver, runs: FreeRuns, located: Sequence[Located]) -> None:
-        self.driver, self.runs, self.located = driver, runs, located
+    def __init__(self, runs: FreeRuns, located: Sequence[Located]) -> None:
+        self.runs, self.located = runs, located
+        self.driver = Driver(runs.program, runs.layout, [found.variable for found in located], runs.generators)
         self.length = len(runs.layout.body)
         self.changing = changing(runs.passes)
         self.moments = self._choose_moments()
-        loops = [s for s in driver.program.statements if s.body and isinstance(s.node, ast.While)]
+        loops = [s for s in runs.program.statements if s.body and isinstance(s.node, ast.While)]
         self._turning = Watch(frozenset(loop.body.number for loop in loops if loop.body), self._count_turn)
         self._turns = 0
         self._noise = iterated_noise(runs.loop)
