@@ -165,7 +165,7 @@ class Opener:
             cursor, rng = driver.load(case.params, case.data, Start.EARLY), reseed(self.seed)
             for _ in range(free_run.PASSES):
                 if not cursor.over:
-                    cursor.advance(len(driver.layout.body), rng)
+                    cursor.advance(rng)
             return not same(driver.read(cursor, case.params)[name], case.params[name])
 
         with driver.program, suppress(UserCodeError):

@@ -84,7 +84,7 @@ class Opened:
         """Return the state after the program's own first pass. Before it, not every param need have a value."""
         with self.driver.program:
             cursor = self.driver.begin(data)
-            cursor.advance(len(self.driver.layout.body), rng)
+            cursor.advance(rng)
             return self.driver.read(cursor, self.like)
 
     @cached_property
@@ -101,12 +101,12 @@ class Opened:
                 self._age(loaded, cursor)
             loaded.is_new = False
             if factor is None or step.scale is None:
-                cursor.advance(step.until, rng)
+                cursor.advance(rng, until=step.until)
             else:
                 scope = cursor.scope()
                 own = scope.get(step.scale)
                 Holder.like(step.scale, own, in_place=False).put(scope, np.asarray(own) * factor)
-                cursor.advance(step.until, rng)
+                cursor.advance(rng, until=step.until)
                 cursor.scope().put(step.scale, own)
             loaded.is_unread, cursor.leaving = True, partial(self.read, loaded)
             self._show(loaded, cursor)

@@ -55,7 +55,7 @@ class Fit:
         early: list[Params] = []
         late: list[Params] = []
         while not cursor.over and len(late) < draws:
-            cursor.advance(len(self.driver.layout.body), rng, watch)
+            cursor.advance(rng, watch)
             if not self.storing or cursor.passes - 1 in stored:
                 (late if cursor.passes > self.warm_up else early).append(clone(self.driver.read(cursor, self.like)))
         return late or early[len(early) // 2 :][-draws:]

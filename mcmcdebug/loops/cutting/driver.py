@@ -96,7 +96,7 @@ class Driver:
     def steer(self, cursor: Cursor, params: Params) -> set[str]:
         """Steer one pass, and return the params that it arrived at."""
         try:
-            cursor.advance(len(self.layout.body), ambient(), self.assignments.towards(params))
+            cursor.advance(ambient(), self.assignments.towards(params))
         except Exception:  # no run of its own would have taken it there
             raise _unsteerable() from None
         reached = self.read(cursor, params)
@@ -125,7 +125,7 @@ class Driver:
         if segment.skipped:
             cursor.skip(segment.until)
         else:
-            cursor.advance(segment.until, ambient(), self.assignments.towards(params))
+            cursor.advance(ambient(), self.assignments.towards(params), segment.until)
         if cursor.over:
             raise Lost
         self.pin(cursor, params)

@@ -271,7 +271,7 @@ class ReplayTest:
 
     def _advance(self, cursor: Cursor, one: Pass, until: int, held: Collection[Place] = (), later: int = 0) -> None:
         while True:
-            cursor.advance(cursor.position + 1, one.rng(cursor.position, later), self._turning)
+            cursor.advance(one.rng(cursor.position, later), self._turning, cursor.position + 1)
             if not 0 < cursor.position < until:
                 return
             self._copy(cursor, one, held)

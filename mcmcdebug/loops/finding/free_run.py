@@ -163,7 +163,7 @@ class FreeRuns:
             looks.append(histories.containers(cursor.scope(), self.program.names))
             keys.append(selections.keys(cursor.scope(), self.program.selections))
             self._note_generators(cursor.scope())
-            self.guarded(cursor.advance, len(self.layout.body), reseed(seed, cursor.passes))
+            self.guarded(cursor.advance, reseed(seed, cursor.passes))
         self._selections = selections.fixed(keys)
         of_chains = {place: rows for place, rows in written.items() if getattr(rows[0], "chain", None) is not None}
         self.rows = written | (histories.rows_of(looks) if looks else {}) | of_chains
@@ -197,7 +197,7 @@ class FreeRuns:
             at, frame = cursor.position, cursor.scope().frame
             rng = one.rng(at)
             before, self._entered = self.program.streams.position(), []
-            self.guarded(cursor.advance, at + 1, rng, self._watch)
+            self.guarded(cursor.advance, rng, self._watch, at + 1)
             one.reached.add(at)
             one.entered[at] = [number for number, caller in self._entered if frame in caller]
             if self.program.streams.position() != before:

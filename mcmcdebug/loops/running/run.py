@@ -1,5 +1,6 @@
 """One run of a program, which can be suspended between any two statements."""
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
@@ -193,8 +194,8 @@ class Cursor(Run):
             self.program.streams.release()
         return self.passes == 0 and not self.over
 
-    def advance(self, until: int, rng: np.random.Generator, watch: Watch = NO_WATCH) -> None:
-        """Run up to the statement at `until`, or to the top of the next pass if that comes first."""
+    def advance(self, rng: np.random.Generator, watch: Watch = NO_WATCH, until: int = sys.maxsize) -> None:
+        """Run to the top of the next pass, or up to the statement at `until` if that comes first."""
         self.program.streams.rng = rng
         self._go(until, watch)
 

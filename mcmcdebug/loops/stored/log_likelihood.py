@@ -68,7 +68,7 @@ class _Adder:
                 return None
             found = _Sum()
             watch = self._watch(state, found)
-            self.guarded(cursor.advance, len(self.driver.layout.body), reseed(seed, number), watch)
+            self.guarded(cursor.advance, reseed(seed, number), watch)
             if not same(self.driver.read(cursor, state), state, rtol=GATHERED_ROUNDING):
                 return None
         return found if found and found.first == 0 else None
@@ -83,7 +83,7 @@ class _Adder:
             rng, watch = reseed(0), Watch(frozenset({self.statement.following.number}), spoil)
             cursor = self.guarded(self.driver.begin, self.data)
             while not cursor.over and cursor.passes < 5 * STATES:
-                self.guarded(cursor.advance, len(self.driver.layout.body), rng, watch)
+                self.guarded(cursor.advance, rng, watch)
                 yield clone(self.driver.read(cursor, {}))
 
         return not same(list(visited(-100.0)), list(visited(100.0)))

@@ -196,7 +196,7 @@ class _Watcher:
                 self._places = [place for place, value in self._walk() if _is_plain(value)]
             scope = cursor.scope()
             self._recent.append(_Held(cursor.passes, {place: _noted(scope.get(place)) for place in self._places}))
-            guarded(cursor.advance, len(self.driver.layout.body), rng, self._reading if is_read else self._usual)
+            guarded(cursor.advance, rng, self._reading if is_read else self._usual)
             states.append(self.driver.read(cursor, like))
             if self._has_diverged(usual):
                 break
