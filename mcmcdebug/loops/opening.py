@@ -39,7 +39,7 @@ from mcmcdebug.loops.state.forms import numbers
 from mcmcdebug.loops.state.places import parse
 from mcmcdebug.loops.state.wanted import Wanted
 from mcmcdebug.loops.stored import log_likelihood, storing
-from mcmcdebug.loops.stored.own_run import OwnRun, moments, own_run, to_the_end
+from mcmcdebug.loops.stored.own_run import OwnRun, moments, own_run
 from mcmcdebug.loops.whole_run import as_compiled
 
 # Free runs: at least the first number, and up to the second while some param has yet to move.
@@ -91,13 +91,6 @@ class Opener:
         like, own = self.cases[0].params, replay.driver
         run = own_run(own, self.cases[0], self.seed, self.guarded)
         run.error = run.error and self._with_nans(run.error)
-        review = storing.Review(
-            own,
-            run,
-            longer=partial(self._longer_run, own),
-            whole=lambda: to_the_end(own, self.cases[0], self.seed, self.guarded)[0],
-            moves_from_truth=partial(self._moves_from_truth, own),
-        )
         plan = plan and self._after_burn_in(plan, layout)
         if plan and (late := _moved_only_late(plan, run)):
             plan, why = None, f"it moves {quoted(late)} only in later passes"
@@ -105,6 +98,7 @@ class Opener:
             plan, why = None, "its caches cannot be brought to every state that `simulate` draws"
         if plan is None and short != layout:
             replay = self._descend(layout, _DEEPEST)[0]
+        review = storing.Review(own, run, self.cases, self.seed, self.guarded)
         stored = review.selecting(or_thinning=plan is not None)
         fit = self._fit(replay, run, stored)
         compiled = as_compiled(own, self.cases[0], self.seed, self.guarded)
@@ -154,23 +148,6 @@ class Opener:
             except UserCodeError as error:
                 return not isinstance(error, Untestable)
         return True
-
-    def _longer_run(self, driver: Driver, number: int) -> OwnRun:
-        return own_run(driver, self.cases[number % len(self.cases)], self.seed + 1 + number, self.guarded, counts.SHORT)
-
-    def _moves_from_truth(self, driver: Driver, name: str) -> bool:
-        """Tell whether a param moves in a few passes from most simulated states."""
-
-        def moves(case: Case) -> bool:
-            cursor, rng = driver.load(case.params, case.data, Start.EARLY), reseed(self.seed)
-            for _ in range(free_run.PASSES):
-                if not cursor.over:
-                    cursor.advance(rng)
-            return not same(driver.read(cursor, case.params)[name], case.params[name])
-
-        with driver.program, suppress(UserCodeError):
-            return sum(self.guarded(moves, case) for case in self.cases if case.params) > len(self.cases) / 2
-        return False
 
     def _after_burn_in(self, plan: _Plan, layout: LoopLayout) -> _Plan:
         """Where the draws that are kept come from other code than those of the burn-in, open that code instead."""

@@ -1,20 +1,25 @@
 """Say what is wrong with a program's own run: its records, a start that it never leaves, or a crash."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Finding, Witness
-from mcmcdebug.core.values import flatten, quoted, same, show
+from mcmcdebug.core.values import Case, flatten, quoted, same, show
 from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, failure
-from mcmcdebug.loops.cutting.driver import Driver
+from mcmcdebug.loops.cutting.driver import Driver, Start
+from mcmcdebug.loops.finding.counts import SHORT
+from mcmcdebug.loops.finding.free_run import PASSES, reseed
 from mcmcdebug.loops.running.instrument import Statement
+from mcmcdebug.loops.running.run import Guarded
 from mcmcdebug.loops.stored import records
-from mcmcdebug.loops.stored.own_run import OwnRun
+from mcmcdebug.loops.stored.own_run import OwnRun, own_run, to_the_end
 from mcmcdebug.loops.stored.records import Kept, Kind
 from mcmcdebug.source import syntax
 
@@ -50,16 +55,13 @@ _finding = partial(Finding, severity="fault", kind="code", check="contract", cul
 
 @dataclass
 class Review:
-    """Judges one run. ``longer(n)`` makes the n-th of as many more as it takes, and ``whole()`` one to the very end.
-
-    ``moves_from_truth(param)`` tells whether a few passes move a param from simulated states.
-    """
+    """Judges one run, which was on the first of the `cases`. Where that is not enough, it makes more."""
 
     driver: Driver
     run: OwnRun
-    longer: Callable[[int], OwnRun]
-    whole: Callable[[], OwnRun]
-    moves_from_truth: Callable[[str], bool]
+    cases: Sequence[Case]
+    seed: int
+    guarded: Guarded
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -72,7 +74,8 @@ class Review:
             return (self._divergence(),)
         good = {kept.param for kept in self._kept if kept.kind is Kind.STATES}
         if any(kept.param not in good for kept in self._kept):  # it may mend the record once the loop is over
-            good |= {kept.param for kept in records.kept(self.whole()) if kept.kind is Kind.STATES}
+            whole, _ = to_the_end(self.driver, self.cases[0], self.seed, self.guarded)
+            good |= {kept.param for kept in records.kept(whole) if kept.kind is Kind.STATES}
         wrong: dict[tuple[str, Kind], list[Kept]] = {}
         for kept in self._kept:
             if kept.param not in good and not (kept.kind is Kind.MOVES and records.has_weights(self.run, kept.param)):
@@ -90,9 +93,13 @@ class Review:
     def _kept(self) -> list[Kept]:
         return [*records.kept(self.run), *self._cut_to_integers()]
 
+    def _longer_run(self, number: int) -> OwnRun:
+        case = self.cases[number % len(self.cases)]
+        return own_run(self.driver, case, self.seed + 1 + number, self.guarded, SHORT)
+
     def _nan(self, names: tuple[str, ...]) -> Finding:
         with InvalidOperations() as invalid:
-            again = [_spoilt(self.longer(number)) for number in range(STARTS)]
+            again = [_spoilt(self._longer_run(number)) for number in range(STARTS)]
         return _finding(
             code="own_run_gives_nan",
             variables=names,
@@ -123,9 +130,9 @@ class Review:
         start = {name: flatten(value) for name, value in states[0].items()} if len(states) > FEW_PASSES else {}
         still = [name for name, value in start.items() if all(same(value, state[name]) for state in states)]
         for number in range(1, STARTS if still else 0):
-            other = self.longer(number).states
+            other = self._longer_run(number).states
             still = [name for name in still if all(same(other[0][name], state[name]) for state in other)]
-        if stuck := tuple(name for name in still if self.moves_from_truth(name)):
+        if stuck := tuple(name for name in still if self._moves_from_truth(name)):
             yield _finding(
                 code="stuck_at_start",
                 variables=stuck,
@@ -135,6 +142,20 @@ class Review:
                 help="start it inside the support, where the log ratio of a move is a number",
                 witness=Witness("event"),
             )
+
+    def _moves_from_truth(self, name: str) -> bool:
+        """Tell whether a param moves in a few passes from most simulated states."""
+
+        def moves(case: Case) -> bool:
+            cursor, rng = self.driver.load(case.params, case.data, Start.EARLY), reseed(self.seed)
+            for _ in range(PASSES):
+                if not cursor.over:
+                    cursor.advance(rng)
+            return not same(self.driver.read(cursor, case.params)[name], case.params[name])
+
+        with self.driver.program, suppress(UserCodeError):
+            return sum(self.guarded(moves, case) for case in self.cases if case.params) > len(self.cases) / 2
+        return False
 
     def _cut_to_integers(self) -> Iterator[Kept]:
         arrays = {p: v for p, v in self.run.held.items() if isinstance(v, np.ndarray) and v.dtype.kind in "iu"}
@@ -164,7 +185,7 @@ class Review:
             doubt = f"line {other.node.lineno} uses {quoted(params)} too, perhaps for weights or for the real chain"
             return replace(finding, witness=Witness("event", doubt))
         if first.kind is Kind.MOVES:
-            is_biased = records.holding_varies(self.longer, first.param)
+            is_biased = records.holding_varies(self._longer_run, first.param)
             doubt = "" if is_biased else "it does no harm if the chance of a move is the same at every state"
             return replace(finding, witness=Witness("test", doubt))
         return finding
