@@ -8,7 +8,6 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
-from itertools import takewhile
 from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
@@ -125,8 +124,17 @@ def users_lines(frames: Frames) -> tuple[Line, ...]:
 
 def running_lines() -> list[Line]:
     """Return the user's lines that the call in progress has come to, the innermost first."""
-    frames = takewhile(lambda step: not is_entry(step[0]), traceback.walk_stack(sys._getframe()))
+    frames = reversed(call_stack(sys._getframe()))
     return [Line(frame.f_code.co_filename, number) for frame, number in frames if is_users(frame)]
+
+
+def call_stack(frame: FrameType | None) -> Frames:
+    """Return the stack of the guarded call that a frame is in, down to that frame."""
+    frames = []
+    while frame is not None and not is_entry(frame):
+        frames.append((frame, frame.f_lineno))
+        frame = frame.f_back
+    return frames[::-1]
 
 
 def frames_of(error: BaseException) -> Frames:

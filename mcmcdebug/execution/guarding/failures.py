@@ -1,12 +1,13 @@
 """Turn a failure of the user's code into a finding, with the line at which any NaN was made."""
 
+from traceback import TracebackException
 from typing import Self
 
 import numpy as np
 
-from mcmcdebug.core.boundary import frames_of, running_lines, users_lines, users_part
+from mcmcdebug.core.boundary import Frames, frames_of, running_lines, users_lines, users_part, users_traceback
 from mcmcdebug.core.codes import Code
-from mcmcdebug.core.errors import UserCodeError
+from mcmcdebug.core.errors import Refusal, UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Finding, Witness, fault
 from mcmcdebug.core.values import quoted, show
@@ -14,6 +15,8 @@ from mcmcdebug.source.slicing import origin
 
 NAN_HELP = "look for the log or root of a negative number, 0 / 0, inf - inf, or an exp that overflows"
 OUTSIDE_HELP = "look at the bounds of a direct draw; or, for a proposal, at what happens where the density is 0 or NaN"
+# A headline holds this many characters of an error's text. The traceback has the rest.
+_LONGEST_MESSAGE = 200
 
 
 class Untestable(UserCodeError):
@@ -27,16 +30,31 @@ def hang(name: str, seconds: float, traceback: str, *, was_quick: bool) -> UserC
     return error if was_quick else only_slow(error)
 
 
-def lines_of_crash(error: BaseException) -> tuple[Line, ...]:
-    """Return the user's lines that a crash passed through. Before them comes any that made the value it refused."""
+def crash(name: str, error: BaseException) -> UserCodeError:
+    """Describe a call that raised. Before the lines that it passed through comes any that made the value it refused."""
+    advice = "call it with the state shown to see the same error"
+    crashed = UserCodeError(name, _raised(error), advice, users_traceback(error), Code.CRASH)
     frames = frames_of(error)
     made = origin(users_part(frames)) if isinstance(error, ValueError | ArithmeticError) else None
-    return (*([made] if made else []), *users_lines(frames))
+    crashed.lines = (*([made] if made else []), *users_lines(frames))
+    crashed.raised, crashed.nans = type(error).__name__, _names_of_nans(frames)
+    return crashed
 
 
-def names_of_nans(error: BaseException) -> tuple[str, ...]:
+def _raised(error: BaseException) -> str:
+    """Say what went wrong, as the rest of a sentence."""
+    if isinstance(error, Refusal):
+        return "failed: " + str(error).partition("\n")[0][:_LONGEST_MESSAGE]
+    # Notes are left out: JAX adds one that would take the place of the error.
+    summary = TracebackException(type(error), error, None)
+    summary.__notes__ = None
+    last = list(summary.format_exception_only())[-1]
+    return "raised " + last.strip().partition("\n")[0][:_LONGEST_MESSAGE]
+
+
+def _names_of_nans(frames: Frames) -> tuple[str, ...]:
     """Return the user's variables, and the attributes of `self`, that held a NaN when an error was raised."""
-    spaces = [dict(frame.f_locals) for frame, _ in users_part(frames_of(error))]
+    spaces = [dict(frame.f_locals) for frame, _ in users_part(frames)]
     spaces += [getattr(space["self"], "__dict__", {}) for space in spaces if "self" in space]
     arrays = (
         (name, np.asarray(v)) for space in spaces for name, v in space.items() if isinstance(v, float | np.ndarray)

@@ -4,7 +4,6 @@ import math
 import signal
 import sys
 import threading
-import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,18 +15,16 @@ import numpy as np
 
 from mcmcdebug.core.boundary import (
     Frames,
+    call_stack,
     enter,
     frames_of,
-    is_entry,
     is_our_bug,
     is_ours,
     users_frames,
     users_lines,
-    users_traceback,
 )
-from mcmcdebug.core.codes import Code
-from mcmcdebug.core.errors import InternalError, OutOfTime, ProgramTimeout, Refusal, UsageError, UserCodeError
-from mcmcdebug.execution.guarding.failures import Untestable, hang, lines_of_crash, names_of_nans, only_slow
+from mcmcdebug.core.errors import InternalError, OutOfTime, ProgramTimeout, UsageError
+from mcmcdebug.execution.guarding.failures import Untestable, crash, hang, only_slow
 from mcmcdebug.execution.guarding.quiet import silenced
 from mcmcdebug.execution.memos import Memos
 from mcmcdebug.execution.sandbox import box
@@ -51,8 +48,6 @@ _LEEWAY = 3
 # While one of these is at work, a call is being compiled. It gets this many times the timeout.
 _COMPILERS = ("numba.core.", "jax._src.compiler", "pytensor.link.", "torch._inductor.", "importlib._bootstrap")
 _COMPILING = 30
-# A headline holds this many characters of an error's text. The traceback has the rest.
-_LONGEST_MESSAGE = 200
 
 
 class _Interrupted(BaseException):
@@ -68,11 +63,9 @@ class _Insisted(_Interrupted):
                 raise _Interrupted
             return trace
 
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and not is_entry(frame):
+        for frame, _ in call_stack(sys._getframe(1)):
             if not is_ours(frame):
                 frame.f_trace = trace
-            frame = frame.f_back
         sys.settrace(lambda *_: None)
 
 
@@ -212,8 +205,8 @@ class Guard:
             return error
         if is_our_bug(error):
             raise InternalError(f"{error!r}, inside a call of `{call.name}`") from error
-        crash = _crash(call.name, error)
-        return only_slow(crash) if isinstance(error, ProgramTimeout) and not call.was_quick else crash
+        crashed = crash(call.name, error)
+        return only_slow(crashed) if isinstance(error, ProgramTimeout) and not call.was_quick else crashed
 
     def _given_up(self, call: _Call, frames: Frames) -> BaseException:
         if self.deadline < call.began + call.allowed:
@@ -255,31 +248,8 @@ class Guard:
 
 def _stack(thread: threading.Thread) -> Frames:
     """Return the frames of the call that a thread is in, the outermost first."""
-    frames, frame = [], sys._current_frames().get(thread.ident or 0)
-    while frame is not None and not is_entry(frame):
-        frames.append((frame, frame.f_lineno))
-        frame = frame.f_back
-    return frames[::-1]
+    return call_stack(sys._current_frames().get(thread.ident or 0))
 
 
 def _is_compiling(thread: threading.Thread) -> bool:
     return any(str(frame.f_globals.get("__name__")).startswith(_COMPILERS) for frame, _ in _stack(thread))
-
-
-def _crash(name: str, error: BaseException) -> UserCodeError:
-    advice = "call it with the state shown to see the same error"
-    crash = UserCodeError(name, _raised(error), advice, users_traceback(error), Code.CRASH)
-    crash.raised, crash.lines = type(error).__name__, lines_of_crash(error)
-    crash.nans = names_of_nans(error)
-    return crash
-
-
-def _raised(error: BaseException) -> str:
-    """Say what went wrong, as the rest of a sentence."""
-    if isinstance(error, Refusal):
-        return "failed: " + str(error).partition("\n")[0][:_LONGEST_MESSAGE]
-    # Notes are left out: JAX adds one that would take the place of the error.
-    summary = traceback.TracebackException(type(error), error, None)
-    summary.__notes__ = None
-    last = list(summary.format_exception_only())[-1]
-    return "raised " + last.strip().partition("\n")[0][:_LONGEST_MESSAGE]
