@@ -170,19 +170,12 @@ def _seeds_of_simulate(user: Calls) -> frozenset[int]:
 @contextmanager
 def _changing_seeds(user: Calls, change: Callable[[int], int]) -> Iterator[None]:
     """Pass each whole number that this thread gives as a seed through `change`."""
-
-    def call(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        def changed(value: Any) -> Any:
-            return change(int(value)) if isinstance(value, int | np.integer) else value
-
-        return delegate(original, *map(changed, args), **{name: changed(value) for name, value in kwargs.items()})
-
     with ExitStack() as stack:
         namespaces = own_code(user.functions.values()).namespaces
         loaded = ((sys.modules[module], names) for module, names in _SEEDERS.items() if module in sys.modules)
         for module, name in [(module, name) for module, names in loaded for name in names]:
             original = getattr(module, name)
-            stand_in = _stand_in(original, call)
+            stand_in = _stand_in(original, change)
             for namespace in (vars(module), *namespaces):
                 if namespace.get(name) is original:
                     stack.callback(namespace.__setitem__, name, original)
@@ -190,12 +183,14 @@ def _changing_seeds(user: Calls, change: Callable[[int], int]) -> Iterator[None]
         yield
 
 
-def _stand_in(original: Any, call: Callable[..., Any]) -> Any:
+def _stand_in(original: Any, change: Callable[[int], int]) -> Any:
     thread = threading.get_ident()
 
+    def changed(value: Any) -> Any:
+        return change(int(value)) if isinstance(value, int | np.integer) and threading.get_ident() == thread else value
+
     def function(*args: Any, **kwargs: Any) -> Any:
-        through = call if threading.get_ident() == thread else delegate
-        return through(original, *args, **kwargs)
+        return delegate(original, *map(changed, args), **{name: changed(value) for name, value in kwargs.items()})
 
     if not isinstance(original, type):
         return function
