@@ -7,7 +7,7 @@ import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from mcmcdebug.core.boundary import delegate
 from mcmcdebug.loops.running.streams import Streams
@@ -77,7 +77,7 @@ class _Executor(Executor):
         self._waits += 1
 
 
-class _Parallel:
+class _Parallel(_Executor):
     """joblib's. Its usual workers are no forks, but are sent pickles."""
 
     def __init__(self, streams: Streams, n_jobs: int | None = None, backend: Any = None, **options: Any) -> None:
@@ -87,18 +87,12 @@ class _Parallel:
         is_threaded = backend in ("threading", "sequential") or (n_jobs or usual or 1) == 1
         is_threaded |= getattr(backend or active, "supports_sharedmem", False)
         kind = "fork" if backend == "multiprocessing" and _forks(multiprocessing) else "spawn"
-        self._pool = _Pool(streams, None if is_threaded else multiprocessing.get_context(kind))
+        super().__init__(streams, None if is_threaded else multiprocessing.get_context(kind))
         self._form = list if options.get("return_as", "list") == "list" else iter
 
     def __call__(self, tasks: Iterable[Any]) -> Any:
-        results = [self._pool.submit(function, *args, **kwargs) for function, args, kwargs in tasks]
+        results = [self.submit(function, *args, **kwargs) for function, args, kwargs in tasks]
         return self._form([result.get() for result in results])
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
 
 class _Pool(_Executor):
