@@ -16,8 +16,6 @@ from mcmcdebug.tape.redirect import Redirect, paused
 from mcmcdebug.tape.tape import Untaped
 from mcmcdebug.tape.windows import Windows
 
-# A steered simulation that makes more calls for random numbers than this will never end.
-MOST_CALLS = 100_000
 # Right code may well fail on numbers beyond this, whose squares lose any ordinary number that is added to them.
 EXTREME = 1e12
 
@@ -44,7 +42,7 @@ class Steered:
 
     def __call__(self, function: Callable[..., Any], steer: Steer) -> Any:
         """Return what `function`, which is ``simulate`` at some size, does."""
-        self.redirect.recorder.rewind(steer, MOST_CALLS)
+        self.redirect.recorder.rewind(steer)
         with self.redirect.active():
             return enter(function, self.redirect.generator)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from mcmcdebug.core.marks import shown_path
-from mcmcdebug.core.results import Finding, Source, Table
+from mcmcdebug.core.results import Finding, Source, Table, note
 from mcmcdebug.core.values import quoted
 from mcmcdebug.loops.cutting.carried_state import Memory
 from mcmcdebug.loops.cutting.cuts import Step
@@ -19,7 +19,7 @@ from mcmcdebug.source.cells import lines_named
 _WIDEST_CODE = 72
 _CORRECTION = "if this is not how the program works, say so with names= or line= in md.Loop"
 
-_note = partial(Finding, severity="note", kind="code", check="contract", culprit="sampler")
+_note = partial(note, check="contract", culprit="sampler")
 
 
 def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequence[str]) -> Finding:

@@ -105,7 +105,7 @@ class Opened:
             else:
                 scope = cursor.scope()
                 own = scope.get(step.scale)
-                Holder.like(step.scale, own, in_place=False).put(scope, np.asarray(own) * factor)
+                Holder.like(step.scale, own).put(scope, np.asarray(own) * factor)
                 cursor.advance(rng, until=step.until)
                 cursor.scope().put(step.scale, own)
             loaded.is_unread, cursor.leaving = True, partial(self.read, loaded)

@@ -128,8 +128,10 @@ def _inverse_wishart_density(x: Any, df: Any, scale: Any) -> Any:
     return where_inside(inside, _wishart_density(inverse, df, _inverse(scale)) - (len(scale) + 1) * volume)
 
 
-def from_scipy(name: str, parameters: tuple[str, ...], family: str, arguments: Callable[..., Any]) -> Law:
-    """Make a rarer law. `arguments` turns numpy's parameters into scipy's."""
+def from_scipy(
+    name: str, parameters: tuple[str, ...], family: str, arguments: Callable[..., Any] = lambda *own: own
+) -> Law:
+    """Make a rarer law. `arguments` turns numpy's parameters into scipy's, where they differ."""
 
     def call(method: str, value: Any, *given: Any) -> Any:
         from scipy import stats
@@ -241,15 +243,15 @@ INVERSE_WISHART = replace(
     quantile=lambda t, df, scale: _inverse(_wishart(t, df, _inverse(scale))),
     log_density=_inverse_wishart_density,
 )
-F = from_scipy("F", ("dfnum", "dfden"), "f", lambda m, n: (m, n))
-PARETO = from_scipy("Lomax", ("a",), "lomax", lambda a: (a,))
-POWER = from_scipy("power", ("a",), "powerlaw", lambda a: (a,))
+F = from_scipy("F", ("dfnum", "dfden"), "f")
+PARETO = from_scipy("Lomax", ("a",), "lomax")
+POWER = from_scipy("power", ("a",), "powerlaw")
 RAYLEIGH = replace(
     from_scipy("Rayleigh", ("scale",), "rayleigh", lambda scale: (0, scale)),
     quantile=lambda t, scale: scale * np.sqrt(2 * _exponential(t)),  # scipy refuses a scale of 0
 )
 WEIBULL = replace(
-    from_scipy("Weibull", ("a",), "weibull_min", lambda a: (a,)),
+    from_scipy("Weibull", ("a",), "weibull_min"),
     quantile=lambda t, a: np.where(a == 0, 0.0, _exponential(t) ** (1 / a)),
 )
 TRIANGULAR = from_scipy(

@@ -282,14 +282,14 @@ class ReplayTest:
         old = scope.get(place)
         if (array := numbers(old)) is not None:
             cursor.undoing.append(scope.undoing(place))
-            Holder.like(place, old, in_place=False).put(scope, change(array.astype(float)))
+            Holder.like(place, old).put(scope, change(array.astype(float)))
 
     def _copy(self, cursor: Cursor, one: Pass, places: Collection[Place]) -> None:
         scope, seen = cursor.scope(), one.seen[cursor.position]
         for place in places:
             if place in seen:
                 cursor.undoing.append(scope.undoing(place))
-                Holder.like(place, self.runs.objects[place], in_place=False).put(scope, seen[place].array)
+                Holder.like(place, self.runs.objects[place]).put(scope, seen[place].array)
 
     def _count_turn(self, statement: Statement, frame: FrameType) -> None:
         self._turns += 1

@@ -6,7 +6,7 @@ so copies, records and the rows of a history are all pinned together. So is a lo
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -239,8 +239,7 @@ def _holders(first: Place, position: int, runs: FreeRuns) -> tuple[Holder, ...]:
                 forms[place] = ""
             elif form := _form([(one.seen[position][place], one.seen[position][first]) for one in runs.passes]):
                 forms[place] = form
-    holders = [Holder.like(place, runs.objects[place], place not in runs.rebound) for place in forms]
-    return tuple(replace(holder, form=forms[holder.place]) for holder in holders)
+    return tuple(Holder.like(place, runs.objects[place], place not in runs.rebound, forms[place]) for place in forms)
 
 
 def _alike(first: Place, position: int, passes: Sequence[Pass]) -> list[Place]:
@@ -272,8 +271,7 @@ def _origins(home: Place, runs: FreeRuns) -> tuple[Holder, ...]:
     parts = tuple(step for step in home.path if isinstance(step, Item | Index) and step not in ENDS)
     places = [place for name in sorted(names) for place in dict.fromkeys([Place(name), Place(name, parts)])]
     found = [place for place in places if start and runs.starts.get(place, ("",))[0] == start.content]
-    holders = [Holder.like(place, runs.objects[place], in_place=False) for place in found if _is_ours(place, runs)]
-    return tuple(holders)
+    return tuple(Holder.like(place, runs.objects[place]) for place in found if _is_ours(place, runs))
 
 
 def _is_ours(place: Place, runs: FreeRuns) -> bool:

@@ -52,11 +52,11 @@ class Holder:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     in_place: bool
-    library: str = ""
-    form: str = ""
+    library: str
+    form: str
 
     @classmethod
-    def like(cls, place: Place, value: Any, in_place: bool) -> "Holder":
+    def like(cls, place: Place, value: Any, in_place: bool = False, form: str = "") -> "Holder":
         """Describe a place by what the program has put there."""
         array = numbers(value)
         assert array is not None
@@ -69,6 +69,7 @@ class Holder:
             array.shape,
             in_place and isinstance(value, list | dict | np.ndarray),
             library_of(value),
+            form,
         )
 
     def put(self, scope: Scope, value: Any, *, rebind: bool = False) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.marks import Line, marked_source
-from mcmcdebug.core.results import Finding, Witness
+from mcmcdebug.core.results import Finding, Witness, fault
 from mcmcdebug.core.values import Case, flatten, quoted, same, show
 from mcmcdebug.execution.guarding.failures import NAN_HELP, InvalidOperations, failure
 from mcmcdebug.loops.cutting.driver import Driver, Start
@@ -50,7 +50,7 @@ _WRONG = {
 FEW_PASSES, STARTS = 100, 3
 _COPIES = frozenset({"copy", "deepcopy", "array", "asarray", "float", "ravel", "flatten"})
 
-_finding = partial(Finding, severity="fault", kind="code", check="contract", culprit="sampler")
+_finding = partial(fault, check="contract", culprit="sampler")
 
 
 @dataclass

@@ -63,4 +63,4 @@ def whole_laws(recorder: Recorder, ours: Sequence[Any]) -> Iterator[Change]:
 
 @cache
 def _law(name: str) -> Law:
-    return continuous.from_scipy(name, (), name, lambda *shapes: shapes)
+    return continuous.from_scipy(name, (), name)
