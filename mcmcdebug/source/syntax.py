@@ -7,6 +7,7 @@ from typing import TypeGuard
 import numpy as np
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
 
 DRAWS = frozenset(np.random.__all__) | {"rvs", "integers", "gauss", "choices", "randrange"}
@@ -27,7 +28,7 @@ def binds(node: ast.AST) -> set[str]:
     for part in in_scope(node):
         if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
             names.add(part.id)
-        elif isinstance(part, (*FUNCTIONS, ast.ClassDef)):
+        elif isinstance(part, DEFINITIONS):
             names.add(part.name)
         elif isinstance(part, ast.alias):
             names.add((part.asname or part.name).partition(".")[0])
@@ -53,7 +54,7 @@ def changes(node: ast.AST) -> set[str]:
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:
     """Walk a statement, but not into the functions, classes and comprehensions that it defines."""
     yield node
-    if not isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda)):
+    if not isinstance(node, (*DEFINITIONS, ast.Lambda)):
         for child in ast.iter_child_nodes(node):
             if not isinstance(child, ast.comprehension):
                 yield from in_scope(child)
@@ -161,7 +162,7 @@ def display_names(tree: ast.Module) -> set[str]:
             figures.update(ast.walk(assignment))
     assigned = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     others = {node.id for node in assigned if node not in figures}
-    others |= {node.name for node in nodes if isinstance(node, (*FUNCTIONS, ast.ClassDef))}
+    others |= {node.name for node in nodes if isinstance(node, DEFINITIONS)}
     return names - others - parameters(tree)
 
 

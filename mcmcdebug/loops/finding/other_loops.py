@@ -48,7 +48,7 @@ def _after(program: Program, file: str, line: int) -> list[ast.stmt]:
     here = [statement for statement in mine if statement.node.lineno <= line <= (statement.node.end_lineno or 0)]
     scope = here[-1].suite.scope if here else None
     later = [statement.node for statement in mine if statement.suite.scope is scope and statement.node.lineno > line]
-    return [node for node in later if not isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef))]
+    return [node for node in later if not isinstance(node, syntax.DEFINITIONS)]
 
 
 def drawing_functions(program: Program) -> set[str]:

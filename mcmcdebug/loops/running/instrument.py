@@ -180,7 +180,7 @@ class _Rewriter:
         if not isinstance(owner, ast.ClassDef):
             return self.suite(originals, copies, suite)
         for original, twin in zip(originals, copies, strict=True):
-            if isinstance(original, (*syntax.FUNCTIONS, ast.ClassDef)):
+            if isinstance(original, syntax.DEFINITIONS):
                 self._statement(original, twin, suite)
         return copies
 

@@ -14,7 +14,6 @@ INPUT = "__mcmcdebug_input__"
 """The global function through which the script gets a copy of an input."""
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_DEFINITIONS = (*syntax.FUNCTIONS, ast.ClassDef)
 
 
 def parse(text: str, file: str, inputs: Collection[str]) -> ast.Module:
@@ -44,10 +43,10 @@ def own_imports(tree: ast.Module, folder: Path) -> list[ast.stmt]:
 def may_hold_loop(tree: ast.Module, folder: Path, inputs: Collection[str]) -> list[ast.stmt]:
     """Return the top-level statements in which the main loop may run."""
     own = {name for node in own_imports(tree, folder) for name in syntax.binds(node)}
-    own |= {node.name for node in tree.body if isinstance(node, _DEFINITIONS)}
+    own |= {node.name for node in tree.body if isinstance(node, syntax.DEFINITIONS)}
     found = []
     for node in tree.body:
-        if isinstance(node, (*_DEFINITIONS, *_IMPORTS)) or _only_makes(node, inputs):
+        if isinstance(node, (*syntax.DEFINITIONS, *_IMPORTS)) or _only_makes(node, inputs):
             continue
         calls_own = any(syntax.root(call) in own or "*" in own for call in syntax.calls(node))
         if calls_own:
@@ -64,7 +63,7 @@ def needless(tree: ast.Module, wanted: Sequence[ast.stmt], inputs: Collection[st
     body = [node for node in tree.body if node not in shown]
     end = max((body.index(node) + 1 for node in wanted if node in body), default=0)
     sources = _sources(body, inputs)
-    definitions = {node.name: _reads(node, display) for node in body if isinstance(node, _DEFINITIONS)}
+    definitions = {node.name: _reads(node, display) for node in body if isinstance(node, syntax.DEFINITIONS)}
     needed: set[str] = set()
     dropped = body[end:] + shown
     for node in reversed(body[:end]):
@@ -86,7 +85,7 @@ def _can_go(node: ast.stmt, needed: set[str], sources: set[str]) -> bool:
 
 def _sources(body: list[ast.stmt], inputs: Collection[str]) -> set[str]:
     """Return the inputs, and the variables that the script made them from."""
-    statements = [node for node in body if not isinstance(node, (*_DEFINITIONS, *_IMPORTS))]
+    statements = [node for node in body if not isinstance(node, (*syntax.DEFINITIONS, *_IMPORTS))]
     return set(inputs).union(*map(syntax.binds, syntax.feeding(statements, set(inputs))))
 
 
