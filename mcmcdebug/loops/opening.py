@@ -30,7 +30,7 @@ from mcmcdebug.loops.cutting.proposal_scale import scale_value, with_scale
 from mcmcdebug.loops.cutting.replay_test import ReplayTest
 from mcmcdebug.loops.finding import counts, free_run
 from mcmcdebug.loops.finding.free_run import FreeRuns, reseed
-from mcmcdebug.loops.finding.locating import NotFound, asked_for, locate
+from mcmcdebug.loops.finding.locating import NotFound, locate
 from mcmcdebug.loops.finding.main_loop import find_loop
 from mcmcdebug.loops.finding.nested_sweep import inner_suites, within
 from mcmcdebug.loops.running.program import Program
@@ -245,11 +245,16 @@ class Opener:
             found = locate(self._one(name), runs)
             return found.value(runs.passes[0], 0).array.astype(found.variable.holders[0][0].dtype)[()]
 
-        def evaluate(params: Params) -> None:
-            params.update({name: find(name) for name in self.names})
-            self.guarded(log_joint, params, clone(first.data), name="log_joint")
+        class Asking(dict[str, Any]):
+            """Finds each param in the program as ``log_joint`` looks it up."""
 
-        return [self._one(name) for name in asked_for(evaluate, find)]
+            def __missing__(self, name: str) -> Any:
+                self[name] = find(name)
+                return self[name]
+
+        params = Asking({name: find(name) for name in self.names})
+        self.guarded(log_joint, params, clone(first.data), name="log_joint")
+        return [self._one(name) for name in params]
 
     def _of(self, params: Params) -> list[Wanted]:
         kept = [name for name in params if self.names.get(name, name) is not None]

@@ -5,7 +5,7 @@ so copies, records and the rows of a history are all pinned together. So is a lo
 """
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -62,19 +62,6 @@ def locate(wanted: Wanted, runs: FreeRuns, others: Sequence[Wanted] = ()) -> Loc
         route = _brought_forward(route, position, runs)
     holders = tuple(_holders(place, position, runs) for position, place in enumerate(route[:-1]))
     return Located(Variable(wanted.name, holders, _origins(route[0], runs)), route, _moves(route, runs.passes))
-
-
-def asked_for(log_joint: Callable[[Any], Any], find: Callable[[str], Any]) -> list[str]:
-    """Return the params that ``log_joint`` looks up, when `find` supplies their values."""
-
-    class Asking(dict[str, Any]):
-        def __missing__(self, name: str) -> Any:
-            self[name] = find(name)
-            return self[name]
-
-    asking = Asking()
-    log_joint(asking)
-    return list(asking)
 
 
 def changing(passes: Sequence[Pass]) -> list[Place]:
