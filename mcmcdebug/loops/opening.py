@@ -26,7 +26,7 @@ from mcmcdebug.loops.cutting import phases
 from mcmcdebug.loops.cutting.carried_state import CannotOpen, Memory, understand
 from mcmcdebug.loops.cutting.cuts import Cutter, Step
 from mcmcdebug.loops.cutting.driver import Driver, Start
-from mcmcdebug.loops.cutting.proposal_scale import scale_value, with_scale
+from mcmcdebug.loops.cutting.proposal_scale import with_scale
 from mcmcdebug.loops.cutting.replay_test import ReplayTest
 from mcmcdebug.loops.finding import counts, free_run
 from mcmcdebug.loops.finding.free_run import FreeRuns, reseed
@@ -110,11 +110,7 @@ class Opener:
         driver, cut = plan.replay.driver, tuple(with_scale(plan.replay, plan.memory, step) for step in plan.steps)
         may_skip = all(plan.replay.repeats_after_skipping(step.first, step.until) for step in cut)
         opened = steps.Opened(driver, plan.memory, cut, like, may_skip)
-        functions = [
-            steps.StepFunction(opened, step, account.source(driver, step), scale_value(plan.replay, step))
-            for step in cut
-        ]
-        sampler = steps.sampler(opened, functions, tuple(name for name, place in self.names.items() if place is None))
+        sampler = steps.sampler(opened, tuple(name for name, place in self.names.items() if place is None))
         sampler.whole = WholeRun(fit)
         sampler.only_noise_ages = bool(layout.noise) and not run.warm_up
         sampler.moments = moments(run, driver, plan.memory.approach.start, self.guarded)

@@ -16,6 +16,7 @@ from mcmcdebug.core import seeds
 from mcmcdebug.core.results import Source
 from mcmcdebug.core.sampler import ProgramSteps, Update
 from mcmcdebug.core.values import Params, clone
+from mcmcdebug.loops import account
 from mcmcdebug.loops.cutting.carried_state import Memory
 from mcmcdebug.loops.cutting.cuts import Step
 from mcmcdebug.loops.cutting.driver import Driver, Lost, Start
@@ -202,17 +203,17 @@ class Opened:
 class StepFunction:
     """One step, as an update. If it has a scale, that is a keyword argument."""
 
-    def __init__(self, opened: Opened, step: Step, source: Source, scale: Any = None) -> None:
-        self.opened, self.step, self.source, self.scale = opened, step, source, scale
+    def __init__(self, opened: Opened, step: Step, source: Source) -> None:
+        self.opened, self.step, self.source = opened, step, source
         self.__name__ = "_".join(step.moves) if 0 < len(step.moves) <= 3 else "sweep"
         self.keyword = step.scale.name if step.scale and step.scale.name.isidentifier() else "scale"
 
     @property
     def __signature__(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_ONLY
+        kind, scale = inspect.Parameter.POSITIONAL_ONLY, self.step.first_scale
         parameters = [inspect.Parameter(name, kind) for name in ("_loaded", "_data", "_rng")]
         if self.step.scale:
-            parameters.append(inspect.Parameter(self.keyword, inspect.Parameter.KEYWORD_ONLY, default=self.scale))
+            parameters.append(inspect.Parameter(self.keyword, inspect.Parameter.KEYWORD_ONLY, default=scale))
         return inspect.Signature(parameters)
 
     def namespaces(self) -> list[dict[str, Any]]:
@@ -221,12 +222,13 @@ class StepFunction:
 
     def __call__(self, loaded: Loaded, data: Any, rng: np.random.Generator, /, **options: Any) -> None:
         # The program may work its scale out from the data, so another scale is taken as a multiple of its own.
-        factor = np.sum(options[self.keyword]) / np.sum(self.scale) if options else None
+        factor = np.sum(options[self.keyword]) / np.sum(self.step.first_scale) if options else None
         self.opened.run(self.step, loaded, data, rng, factor)
 
 
-def sampler(opened: Opened, functions: list[StepFunction], collapsed: tuple[str, ...]) -> ProgramSteps:
+def sampler(opened: Opened, collapsed: tuple[str, ...]) -> ProgramSteps:
     """Assemble the sampler."""
+    functions = [StepFunction(opened, step, account.source(opened.driver, step)) for step in opened.steps]
     updates = [Update(function, scale=function.keyword if function.step.scale else None) for function in functions]
     assembled = ProgramSteps(updates, init=opened.init, load=opened.load, read=opened.read, collapsed=collapsed)
     whole = StepFunction(opened, Step(0, opened.steps[-1].until, ()), functions[0].source)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,8 @@ class Step:
 
     Attributes
     ----------
-    scale
-        The place that sets the size of its proposals.
+    scale, first_scale
+        The place that sets the size of its proposals, and the value with which the program starts it.
     joined
         Why it could not be cut further, if there was a call to.
     """
@@ -30,6 +31,7 @@ class Step:
     moves: tuple[str, ...]
     segments: tuple[Segment, ...] = ()
     scale: Place | None = None
+    first_scale: Any = None
     joined: str = ""
 
 

@@ -1,7 +1,6 @@
 """Find the variable of a program that sets the size of a Metropolis step's proposals."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,8 @@ def with_scale(replay: ReplayTest, memory: Memory, step: Step) -> Step:
     steady = [place for place in replay.moments[0].seen[step.first] if place not in replay.changing]
     for place in [*memory.tuning, *(place for place in steady if not place.is_selection)]:
         if _is_positive(replay, place, step) and replay.is_scale(place, approach, step.until):
-            return replace(step, scale=place)
+            first = replay.runs.starts.get(place) or replay.moments[0].seen[step.first][place]
+            return replace(step, scale=place, first_scale=first.array.copy() if first.shape else first.array.item())
     return step
 
 
@@ -36,11 +36,3 @@ def _rejects(replay: ReplayTest, step: Step) -> bool:
 def _is_positive(replay: ReplayTest, place: Place, step: Step) -> bool:
     value = replay.moments[0].seen[step.first].get(place)
     return value is not None and bool(np.all((value.array > 0) & np.isfinite(value.array)))
-
-
-def scale_value(replay: ReplayTest, step: Step) -> Any:
-    """Return the scale with which the program starts, or None if the step has none."""
-    if step.scale is None:
-        return None
-    value = replay.runs.starts.get(step.scale) or replay.moments[0].seen[step.first][step.scale]
-    return value.array.copy() if value.shape else value.array.item()
