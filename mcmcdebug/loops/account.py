@@ -38,7 +38,7 @@ def opened(driver: Driver, memory: Memory, steps: Sequence[Step], names: Sequenc
     count = "one step" if len(steps) == 1 else f"{len(steps)} steps"
     return _note(
         code="loop_opened",
-        message=f"the loop at {_where(driver)} was opened into {count}",
+        message=f"the loop at {driver.loop.where} was opened into {count}",
         evidence=(*joined, *_remembered(memory), *_changes(driver)),
         tables=(Table("Steps", ("step", "lines", "moves", "code"), rows),),
         help=_CORRECTION,
@@ -50,7 +50,7 @@ def not_opened(driver: Driver, why: str, warm_up: int) -> Finding:
     rows = tuple((variable.name, plain_name(variable.home)) for variable in driver.variables)
     return _note(
         code="loop_not_opened",
-        message=f"the loop at {_where(driver)} could not be opened, so it is tested as a whole run",
+        message=f"the loop at {driver.loop.where} could not be opened, so it is tested as a whole run",
         evidence=(
             why,
             f"each fit starts as the program does, and drops its first {warm_up:,} passes",
@@ -70,7 +70,7 @@ def source(driver: Driver, step: Step) -> Source:
 
 
 def _lines(driver: Driver, step: Step) -> tuple[int, int]:
-    statements = [driver.program.statements[number] for number in driver.layout.body[step.first : step.until]]
+    statements = driver.body.statements[step.first : step.until]
     nodes = [statement.node for statement in statements if not statement.is_ours] or [statements[0].node]
     return nodes[0].lineno, nodes[-1].end_lineno or nodes[-1].lineno
 
@@ -85,10 +85,6 @@ def _telling_line(text: str, variables: Sequence[str]) -> str:
 
 def _held_as(param: str, variable: str) -> str:
     return param if param == variable else f"{param} (as {variable})"
-
-
-def _where(driver: Driver) -> str:
-    return f"{shown_path(driver.loop.suite.file)}:{driver.loop.node.lineno}"
 
 
 def _remembered(memory: Memory) -> Iterator[str]:

@@ -52,9 +52,8 @@ class Cutter:
 
     def __init__(self, replay: ReplayTest, approach: Approach) -> None:
         self.replay, self.approach = replay, approach
-        runs = replay.runs
-        self.nodes = [runs.program.statements[number].node for number in runs.layout.body]
-        self.draws = sorted({position for one in runs.passes for position in one.drew})
+        self.nodes = [statement.node for statement in replay.runs.body.statements]
+        self.draws = replay.runs.drew
         self.movers = sorted({position for found in replay.located for position in found.moved_by})
 
     def whole(self, joined: str = "") -> Step:

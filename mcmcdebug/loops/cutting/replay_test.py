@@ -201,8 +201,7 @@ class ReplayTest:
 
     def _next_rest(self, position: int) -> int:
         """Return where the next draw after a statement is. By then its caches should be up to date."""
-        draws = [at for one in self.runs.passes for at in one.drew if at > position]
-        return min(draws, default=0)
+        return min((at for at in self.runs.drew if at > position), default=0)
 
     @cached_property
     def _usual_jumps(self) -> dict[str, float]:

@@ -127,6 +127,11 @@ class FreeRuns:
         self.branched: set[int] = set()
         self._entered: list[tuple[int, tuple[FrameType | None, ...]]] = []
 
+    @property
+    def drew(self) -> set[int]:
+        """The positions of the statements that drew in some pass."""
+        return {at for one in self.passes for at in one.drew}
+
     def add(self, data: Any, seed: int) -> None:
         """Make one more run."""
         try:

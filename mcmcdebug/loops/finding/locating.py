@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.core.errors import UsageError
-from mcmcdebug.core.marks import shown_path
 from mcmcdebug.core.values import GATHERED_64
 from mcmcdebug.loops.finding.free_run import FreeRuns, Pass, Value
 from mcmcdebug.loops.state.places import ENDS, Index, Item, Place, Row, Step
@@ -199,7 +198,7 @@ def _moves(route: Sequence[Place], passes: Sequence[Pass]) -> frozenset[int]:
 
 def _brought_forward(route: tuple[Place, ...], position: int, runs: FreeRuns) -> tuple[Place, ...]:
     """Where a statement only copies the new value from elsewhere, the param has moved when that was computed."""
-    if not _only_copies(runs.program.statements[runs.layout.body[position]].node):
+    if not _only_copies(runs.body.statements[position].node):
         return route
     for source in _always_there(runs.passes, position):
         first = position + 1
@@ -289,7 +288,6 @@ def _advice(wanted: Wanted, always: list[Place], runs: FreeRuns) -> str:
     shapes: dict[str, tuple[int, ...]] = {}
     for place in moving:
         shapes.setdefault(plain_name(place), top[place].shape)
-    loop = runs.loop
     what = f"`{wanted.name}`" + ("" if wanted.shape is None else f" ({_shape(wanted.shape)})")
     likely = wanted.suggestions(shapes)
     if likely:
@@ -297,7 +295,7 @@ def _advice(wanted: Wanted, always: list[Place], runs: FreeRuns) -> str:
     else:
         found = f"Nothing else of its shape changes there, only:{_listed(shapes) or ' nothing'}"
     return (
-        f"the param {what} was not found in the loop at {shown_path(loop.suite.file)}:{loop.node.lineno}. {found}\n"
+        f"the param {what} was not found in the loop at {runs.loop.where}. {found}\n"
         f"Say which it is, as in md.Loop(..., names={{{wanted.name!r}: {next(iter(likely), 'variable')!r}}}), "
         "or give None for a param that the program integrates out. If that is not the main loop, add line=."
     )

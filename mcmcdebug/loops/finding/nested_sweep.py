@@ -13,12 +13,12 @@ from mcmcdebug.source import syntax
 
 def inner_suites(runs: FreeRuns, movers: set[int]) -> Iterator[Suite]:
     """Yield the suites in which all the work of a pass may be done."""
-    drawing = {at for one in runs.passes for at in one.drew}
+    drawing = runs.drew
     working = drawing | movers
     if len(drawing) != 1 or min(working) < min(drawing):
         return
     (position,) = drawing
-    statement = runs.program.statements[runs.layout.body[position]]
+    statement = runs.body.statements[position]
     node = statement.node
     if isinstance(node, ast.For) and statement.body:
         is_repeat = not syntax.binds(node.target) & set().union(*map(syntax.reads, node.body))
@@ -46,5 +46,5 @@ def within(runs: FreeRuns, suite: Suite) -> LoopLayout:
     layout = replace(runs.layout, body=tuple(statement.number for statement in suite.statements))
     if suite.parent is not None:
         return layout
-    call = runs.program.statements[runs.layout.body[min(at for one in runs.passes for at in one.drew)]].node
+    call = runs.body.statements[min(runs.drew)].node
     return replace(layout, results=tuple(dict.fromkeys(map(syntax.root, syntax.stores(call)))))

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterable, Sequence
 
-from mcmcdebug.core.marks import shown_path
 from mcmcdebug.loops.running.instrument import Statement
 from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.state.places import Place
@@ -35,8 +34,7 @@ def of(
 def listed(loops: Iterable[Statement]) -> str:
     """Write a line for each loop, with the option that chooses it."""
     lines = [
-        f"    line={loop.node.lineno:<5}{ast.unparse(loop.node).splitlines()[0]}  "
-        f"({shown_path(loop.suite.file)}:{loop.node.lineno})"
+        f"    line={loop.node.lineno:<5}{ast.unparse(loop.node).splitlines()[0]}  ({loop.where})"
         for loop in dict.fromkeys(loops)
     ]
     return "\n".join([*lines, "Add one of these to md.Loop(...)."]) if lines else "    there is none"

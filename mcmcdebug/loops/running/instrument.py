@@ -13,6 +13,7 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
+from mcmcdebug.core.marks import shown_path
 from mcmcdebug.loops.running import pools
 from mcmcdebug.source import syntax
 from mcmcdebug.source.watching import plugged_in
@@ -72,6 +73,11 @@ class Statement:
     def is_ours(self) -> bool:
         """Whether it only marks a place."""
         return isinstance(self.node, ast.Pass)
+
+    @property
+    def where(self) -> str:
+        """Its file and line, as a message gives them."""
+        return f"{shown_path(self.suite.file)}:{self.node.lineno}"
 
     @property
     def preceding(self) -> list["Statement"]:
