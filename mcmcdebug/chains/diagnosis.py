@@ -175,9 +175,3 @@ def suspicion(table: NDArray[Any], batches: int = BATCHES) -> Floats:
         ]
         scores[start : start + width][varies] = np.maximum(*shares)
     return scores
-
-
-def suspects(table: NDArray[Any], most: int) -> list[int]:
-    """Return up to `most` columns that vary, the likeliest to have mixed badly first."""
-    scores = suspicion(table)
-    return [int(column) for column in np.argsort(-scores, kind="stable")[:most] if scores[column] >= 0]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mcmcdebug.chains import levels
+from mcmcdebug.chains.diagnosis import Quantity, suspicion
 from mcmcdebug.chains.prior import prior_summary, symmetries, tied
 from mcmcdebug.chains.running.runs import Job, Run, Watch, run_chain, run_fit
 from mcmcdebug.core.errors import Skip, UserCodeError
@@ -40,7 +41,7 @@ class ChainSet:
     truth: Params | None
     level: float | None
     watch: Watch
-    runs: tuple[Run, ...]
+    runs: tuple[Run, ...] = ()
 
     @property
     def margin(self) -> float:
@@ -52,6 +53,20 @@ class ChainSet:
         """The draws of every chain, as (chain, draw, column)."""
         shortest = min(run.kept for run in self.runs)
         return np.array([run.draws[-shortest:] for run in self.runs])
+
+    @cached_property
+    def quantities(self) -> list[Quantity]:
+        """The draws of each column."""
+        return [
+            Quantity(variable, label.strip("|"), self.table[:, :, column], unsigned=label.startswith("|"))
+            for column, (label, variable, _) in enumerate(self.watch.columns)
+        ]
+
+    @cached_property
+    def suspects(self) -> list[Quantity]:
+        """Those that vary, the likeliest to have mixed badly first."""
+        scores = suspicion(self.table)
+        return [self.quantities[column] for column in np.argsort(-scores, kind="stable") if scores[column] >= 0]
 
     @property
     def searches(self) -> list[Run]:
@@ -96,7 +111,7 @@ def simulated(context: Context) -> tuple[ChainSet, ...]:
     for index, (truth, data) in enumerate(known.cases[: known.count(DATA_SETS, 2)][: fits if whole else None]):
         watch = Watch(truth, still, context.once(symmetries), known)
         level = None if user.model.log_joint is None else user.log_joint(truth, data)
-        chain_sets.append(ChainSet(f"simulated data set {index + 1}", data, truth, level, watch, ()))
+        chain_sets.append(ChainSet(f"simulated data set {index + 1}", data, truth, level, watch))
         job = Job("fit" if whole else "truth", truth, data, watch, length, length * 2 // 3, ours=False)
         if whole:
             jobs.append([job] * max(fits // DATA_SETS, 1))
@@ -112,7 +127,7 @@ def real(context: Context) -> ChainSet:
     context.require_unbroken()
     plan = _real_fits if isinstance(context.user.sampler, WholeRun) else _real_chains
     jobs = plan(context, context.rng("advice", "real"))
-    empty = ChainSet("your data", context.settings.data, None, None, jobs[0].watch, ())
+    empty = ChainSet("your data", context.settings.data, None, None, jobs[0].watch)
     (chain_set,) = _ran(context, [empty], [jobs], "real")
     if not chain_set.runs:
         advice = "; check that it has the form that simulate returns" if context.user.simulated else ""
@@ -158,9 +173,8 @@ def of_interest(context: Context) -> tuple[ChainSet, ...]:
 def longer(context: Context, chain_set: ChainSet, length: int) -> ChainSet:
     """Return `length` more draws from each chain. A fit cannot be continued, so it is run afresh."""
     if isinstance(context.user.sampler, WholeRun):
-        job = Job(
-            "fit", chain_set.watch.anchor, chain_set.data, chain_set.watch, length, length, ours=chain_set.truth is None
-        )
+        watch = chain_set.watch
+        job = Job("fit", watch.anchor, chain_set.data, watch, length, length, ours=chain_set.truth is None)
         return _ran(context, [chain_set], [[job] * 2], "longer")[0]
     jobs = [_continuation(context, chain_set, run, length, length) for run in chain_set.runs]
     more = context.map(run_chain, jobs, "advice", "longer")
@@ -188,31 +202,23 @@ def _ran(context: Context, chain_sets: list[ChainSet], jobs: list[list[Job]], na
 def _settled(context: Context, chain_sets: tuple[ChainSet, ...], name: str) -> tuple[ChainSet, ...]:
     """Lengthen the warm-up of the chains that need it, so that a far start alone raises nothing."""
     for extension in range(EXTENSIONS):
-        unsettled = [(t, r) for t, chain_set in enumerate(chain_sets) for r in _unsettled(chain_set)]
+        unsettled = {run: each for each in chain_sets for run in each.runs if _is_unsettled(each, run)}
         if not unsettled:
             break
-        runs = [list(chain_set.runs) for chain_set in chain_sets]
-        jobs = [
-            _continuation(context, chain_sets[t], runs[t][r], sweeps(context), runs[t][r].kept) for t, r in unsettled
-        ]
-        for (t, r), more in zip(unsettled, context.map(run_chain, jobs, "advice", name, extension), strict=True):
-            runs[t][r] = runs[t][r].then(more) if more else runs[t][r]
-        chain_sets = tuple(
-            replace(chain_set, runs=tuple(some)) for chain_set, some in zip(chain_sets, runs, strict=True)
-        )
+        jobs = [_continuation(context, each, run, sweeps(context), run.kept) for run, each in unsettled.items()]
+        more = context.map(run_chain, jobs, "advice", name, extension)
+        joined = {run: run.then(new) for run, new in zip(unsettled, more, strict=True) if new}
+        chain_sets = tuple(replace(each, runs=tuple(joined.get(run, run) for run in each.runs)) for each in chain_sets)
     return chain_sets
 
 
-def _unsettled(chain_set: ChainSet) -> list[int]:
-    started = {r: run for r, run in enumerate(chain_set.runs) if run.origin == "init" and run.settled is not None}
-    return [r for r, run in started.items() if chain_set.lags(run) or _moving(run, chain_set.margin)]
-
-
-def _moving(run: Run, margin: float) -> bool:
-    """Tell whether the draws still hold some of the approach."""
+def _is_unsettled(chain_set: ChainSet, run: Run) -> bool:
+    """Tell whether a chain from init lags, or its draws still hold some of the approach."""
     y = run.settled
-    assert y is not None
-    return bool(levels.drift(y)) or levels.below(y[: levels.SUDDEN], y[len(y) // 2 :], margin)
+    if run.origin != "init" or y is None:
+        return False
+    is_moving = bool(levels.drift(y)) or levels.below(y[: levels.SUDDEN], y[len(y) // 2 :], chain_set.margin)
+    return is_moving or chain_set.lags(run)
 
 
 def has_init(user: UserCode) -> bool:

@@ -94,7 +94,7 @@ def _set_aside(symmetries: tuple[Symmetry, ...], continuous: Collection[str]) ->
     return aligned, unsigned
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     """One chain, with its labels aligned.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,23 +33,6 @@ SLUGGISH_SWEEPS = 20
 CREEPING = 0.7
 
 
-class Measured(NamedTuple):
-    """The chains on one data set, and their most suspect quantities by column, the smallest ESS first."""
-
-    chain_set: ChainSet
-    found: dict[int, Quantity]
-
-    @property
-    def worst(self) -> int:
-        """The first of those columns."""
-        return next(iter(self.found))
-
-    @property
-    def doubtful(self) -> bool:
-        """Whether a longer run is called for."""
-        return any(quantity.rhat > DOUBTFUL_RHAT or quantity.bulk < DOUBTFUL_ESS for quantity in self.found.values())
-
-
 def run(context: Context) -> Iterator[Record]:
     """Measure R-hat and ESS, and follow up a symptom with experiments."""
     yield from divergences.records(context)
@@ -62,23 +44,22 @@ def run(context: Context) -> Iterator[Record]:
     if "mixing" not in context.settings.named and all(map(_plainly_mixes, chain_sets)):
         text = f"on {len(chain_sets)} simulated data sets, under {BETWEEN_HALVES:.0%} of each quantity's variance"
         yield Entry(culprit, "passed", f"{text} lies between the halves of the chains")
-        yield _paths(chain_sets[0], diagnosis.suspects(chain_sets[0].table, 1)[0])
+        yield _paths(chain_sets[0], chain_sets[0].suspects[0])
         return
     measured = _measured(chain_sets)
-    chosen, suspect = _telling(measured, len(chain_sets))
+    chain_set, suspect = _telling(measured, len(chain_sets))
     if suspect and _may_run_longer(context):
-        longer = chainsets.longer(context, chosen.chain_set, LONGER * chainsets.sweeps(context))
-        chosen = Measured(longer, _most_suspect(longer) or chosen.found)
-    chain_set, found = chosen
-    if suspect and (bad := _bad_columns(chain_set, found)):
-        doubtful = sum(one.doubtful for one in measured)
+        longer = chainsets.longer(context, chain_set, LONGER * chainsets.sweeps(context))
+        chain_set = longer if _most_suspect(longer) else chain_set
+    if suspect and (bad := _bad_quantities(chain_set)):
         yield Entry(culprit, "warned", _fact(chain_set, bad[0]))
-        yield _slow(context, chain_set, bad, doubtful, len(chain_sets))
+        yield _slow(context, chain_set, bad, sum(map(_is_doubtful, measured)), len(chain_sets))
     else:
-        yield Entry(culprit, "passed", _fact(chain_set, chosen.worst))
-        yield _paths(chain_set, chosen.worst)
+        worst = _most_suspect(chain_set)[0]
+        yield Entry(culprit, "passed", _fact(chain_set, worst))
+        yield _paths(chain_set, worst)
         if suspect:
-            yield from _could_be_faster(context, chosen)
+            yield from _could_be_faster(context, chain_set)
 
 
 def _stuck(chain_sets: Sequence[ChainSet]) -> list[tuple[ChainSet, Run]]:
@@ -94,25 +75,30 @@ def _plainly_mixes(chain_set: ChainSet) -> bool:
     return bool(0 <= halves < BETWEEN_HALVES and stretches < BETWEEN_STRETCHES)
 
 
-def _measured(chain_sets: Sequence[ChainSet]) -> list[Measured]:
-    """Measure each data set on which something varies, and put the worst first."""
-    measured = [Measured(chain_set, _most_suspect(chain_set)) for chain_set in chain_sets]
-    if measured := [one for one in measured if one.found]:
-        return sorted(measured, key=lambda one: (not one.doubtful, one.found[one.worst].bulk))
+def _measured(chain_sets: Sequence[ChainSet]) -> list[ChainSet]:
+    """Return the data sets on which something varies, the worst first."""
+    if measured := list(filter(_most_suspect, chain_sets)):
+        return sorted(measured, key=lambda one: (not _is_doubtful(one), _most_suspect(one)[0].bulk))
     watch = chain_sets[0].watch
     but = " but labels or signs" if watch.relabellings or watch.unsigned else ""
     raise Skip(f"nothing{but} varied from draw to draw, or there were too few draws")
 
 
-def _most_suspect(chain_set: ChainSet) -> dict[int, Quantity]:
-    found = ((column, _quantity(chain_set, column)) for column in diagnosis.suspects(chain_set.table, MEASURED))
-    return dict(sorted((pair for pair in found if not np.isnan(pair[1].bulk)), key=lambda pair: pair[1].bulk))
+def _most_suspect(chain_set: ChainSet) -> list[Quantity]:
+    """Return the quantities that are measured, the smallest ESS first."""
+    found = (quantity for quantity in chain_set.suspects[:MEASURED] if not np.isnan(quantity.bulk))
+    return sorted(found, key=lambda quantity: quantity.bulk)
 
 
-def _telling(measured: list[Measured], data_sets: int) -> tuple[Measured, bool]:
+def _is_doubtful(chain_set: ChainSet) -> bool:
+    """Tell whether a longer run is called for."""
+    return any(quantity.rhat > DOUBTFUL_RHAT or quantity.bulk < DOUBTFUL_ESS for quantity in _most_suspect(chain_set))
+
+
+def _telling(measured: list[ChainSet], data_sets: int) -> tuple[ChainSet, bool]:
     """Choose the data set to report on, and tell whether it is under suspicion."""
-    doubtful = [one for one in measured if one.doubtful]
-    if apart := next((one for one in doubtful if one.found[one.worst].apart), None):
+    doubtful = list(filter(_is_doubtful, measured))
+    if apart := next((one for one in doubtful if _most_suspect(one)[0].apart), None):
         return apart, True
     # The second worst stands for half of the data sets, where the worst may be a freak.
     needed = min(2, data_sets)
@@ -121,9 +107,9 @@ def _telling(measured: list[Measured], data_sets: int) -> tuple[Measured, bool]:
     return measured[0], False
 
 
-def _bad_columns(chain_set: ChainSet, found: dict[int, Quantity]) -> list[int]:
-    """Return the columns of `found` that mix badly and, if any do, the worst of each other variable that does."""
-    chosen = [column for column, quantity in found.items() if _is_bad(quantity)]
+def _bad_quantities(chain_set: ChainSet) -> list[Quantity]:
+    """Return the most suspect that mix badly and, if any do, the worst of each other variable that does."""
+    chosen = list(filter(_is_bad, _most_suspect(chain_set)))
     return list(dict.fromkeys(chosen + _bad_leaders(chain_set))) if chosen else []
 
 
@@ -131,39 +117,36 @@ def _is_bad(quantity: Quantity) -> bool:
     return quantity.rhat > BAD_RHAT or quantity.bulk * SLOW_SWEEPS < quantity.chains.size
 
 
-def _bad_leaders(chain_set: ChainSet) -> list[int]:
-    """Return the most suspect column of each variable, if it mixes badly."""
-    table, columns = chain_set.table, chain_set.watch.columns
-    leaders: dict[str, int] = {}
-    for column in diagnosis.suspects(table, len(columns)):
-        leaders.setdefault(columns[column].variable, column)
-    return [column for column in leaders.values() if _is_bad(_quantity(chain_set, column))]
+def _bad_leaders(chain_set: ChainSet) -> list[Quantity]:
+    """Return the most suspect quantity of each variable, if it mixes badly."""
+    leaders: dict[str, Quantity] = {}
+    for quantity in chain_set.suspects:
+        leaders.setdefault(quantity.variable, quantity)
+    return list(filter(_is_bad, leaders.values()))
 
 
-def _slow(context: Context, chain_set: ChainSet, bad: list[int], doubtful: int, data_sets: int) -> Finding:
-    quantities = [_quantity(chain_set, column) for column in bad]
-    apart = list(dict.fromkeys(quantity.variable for quantity in quantities if quantity.apart))
-    code, message = diagnosis.headline(apart, (name for name in _variables(chain_set, bad) if name not in apart))
-    found = _causes(context, chain_set, [quantity for quantity in quantities if not quantity.apart])
+def _slow(context: Context, chain_set: ChainSet, bad: list[Quantity], doubtful: int, data_sets: int) -> Finding:
+    apart = _variables([quantity for quantity in bad if quantity.apart])
+    code, message = diagnosis.headline(apart, (name for name in _variables(bad) if name not in apart))
+    found = _causes(context, chain_set, [quantity for quantity in bad if not quantity.apart])
     facts = [_fact(chain_set, bad[0]), *(cause.fact for cause in found[: diagnosis.MOST_CAUSES])]
     if apart:
         facts.append("each chain mixes well where it is, and a longer run did not bring them together")
-    if context.user.model.log_joint is None and not quantities[0].continuous:
+    if context.user.model.log_joint is None and not bad[0].continuous:
         facts.append("with no density, labels could not be aligned: if these are labels, they may only be switching")
     if data_sets > 1:
         facts.append(f"shorter chains also looked slow on {doubtful} of {data_sets} simulated data sets")
-    remedy = diagnosis.advice(quantities, found)
+    remedy = diagnosis.advice(bad, found)
     finding = warning(code=code, culprit=context.user.whole, message=message, help=remedy, evidence=tuple(facts))
     return _with_figures(finding, chain_set, bad, found)
 
 
-def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
+def _could_be_faster(context: Context, chain_set: ChainSet) -> Iterator[Finding]:
     """Chains that are sluggish, and no worse, get a note if there is a remedy to name."""
-    chain_set, found = measured
-    slow = {column: one for column, one in found.items() if one.bulk * SLUGGISH_SWEEPS < one.chains.size}
-    if slow and (known := _causes(context, chain_set, list(slow.values()))):
-        first = next(column for column in slow if known[0].covers(slow[column]))
-        message = f"`{slow[first].name}` could mix faster: {known[0].brief}"
+    slow = [one for one in _most_suspect(chain_set) if one.bulk * SLUGGISH_SWEEPS < one.chains.size]
+    if slow and (known := _causes(context, chain_set, slow)):
+        first = next(filter(known[0].covers, slow))
+        message = f"`{first.name}` could mix faster: {known[0].brief}"
         facts = _fact(chain_set, first), known[0].fact
         finding = note(code="sluggish", culprit=context.user.whole, message=message, help=known[0].help, evidence=facts)
         yield _with_figures(finding, chain_set, [first], known)
@@ -172,15 +155,13 @@ def _could_be_faster(context: Context, measured: Measured) -> Iterator[Finding]:
 def _causes(context: Context, chain_set: ChainSet, slow: list[Quantity]) -> list[Cause]:
     """Bad steps come first: until they are mended, the draws show little of the posterior's shape."""
     found = list(acceptance.bad_steps(context, slow))
-    columns = chain_set.watch.columns
-    ranked = [i for i in diagnosis.suspects(chain_set.table, len(columns)) if columns[i].place is not None]
-    quantities = {column: _quantity(chain_set, column) for column in ranked}
-    variables: dict[str, list[Quantity]] = {name: [] for name in _variables(chain_set, ranked)}
-    for column in sorted(ranked):
-        variables[columns[column].variable].append(quantities[column])
-    rest = [quantity for quantity in slow if not any(cause.covers(quantity) for cause in found)]
-    coordinates = {quantity.label for quantity in quantities.values()}
-    return found + causes.find([q for q in rest if q.label in coordinates], variables, list(quantities.values()))
+    summaries = {column.label for column in chain_set.watch.columns if column.place is None}
+    ranked = [quantity for quantity in chain_set.suspects if quantity.label not in summaries]
+    variables: dict[str, list[Quantity]] = {name: [] for name in _variables(ranked)}
+    for quantity in sorted(ranked, key=chain_set.quantities.index):
+        variables[quantity.variable].append(quantity)
+    rest = [quantity for quantity in slow if quantity in ranked and not any(cause.covers(quantity) for cause in found)]
+    return found + causes.find(rest, variables, ranked)
 
 
 def _may_run_longer(context: Context) -> bool:
@@ -220,8 +201,8 @@ def _local_maximum(context: Context, chain_sets: Sequence[ChainSet], stuck: list
     message, culprit = "chains get stuck in a local maximum", context.user.whole
     finding = warning(code="local_maximum", culprit=culprit, message=message, help=remedy, evidence=tuple(facts))
     # Labels that follow a stuck mean disagree more sharply than it does, and must not crowd it out.
-    columns = _bad_leaders(chain_set) or diagnosis.suspects(chain_set.table, MEASURED)
-    return _with_figures(finding, chain_set, columns, each="start better, or anneal")
+    shown = _bad_leaders(chain_set) or chain_set.suspects[:MEASURED]
+    return _with_figures(finding, chain_set, shown, each="start better, or anneal")
 
 
 def _gap(chain_set: ChainSet, chain: Run) -> float:
@@ -233,47 +214,41 @@ def _gap(chain_set: ChainSet, chain: Run) -> float:
 
 
 def _with_figures(
-    finding: Finding, chain_set: ChainSet, columns: list[int], found: Sequence[Cause] = (), each: str | None = None
+    finding: Finding, chain_set: ChainSet, shown: list[Quantity], found: Sequence[Cause] = (), each: str | None = None
 ) -> Finding:
-    """Add a row and a trace for each column. `each` is the remedy for every row, if they do not each have their own."""
-    by_quantity = {_quantity(chain_set, column): column for column in columns}
-    rows = diagnosis.worst_first(list(by_quantity))
+    """Add a row and a trace for each quantity. `each` is the remedy for every row, unless each has its own."""
+    rows = diagnosis.worst_first(shown)
     return replace(
         finding,
         kind="search",
-        variables=_variables(chain_set, columns),
+        variables=_variables(shown),
         evidence=(*finding.evidence, diagnosis.HOW_TO_READ),
         tables=(diagnosis.table(f"On {chain_set.name}, worst first", rows, found, each),) if rows else (),
-        plots=tuple(_paths(chain_set, by_quantity[quantity]) for quantity in rows),
+        plots=tuple(_paths(chain_set, quantity) for quantity in rows),
     )
 
 
-def _variables(chain_set: ChainSet, columns: list[int]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(chain_set.watch.columns[column].variable for column in columns))
-
-
-def _quantity(chain_set: ChainSet, column: int) -> Quantity:
-    watched = chain_set.watch.columns[column]
-    name = watched.label.strip("|")
-    return Quantity(watched.variable, name, chain_set.table[:, :, column], unsigned=name != watched.label)
+def _variables(quantities: list[Quantity]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(quantity.variable for quantity in quantities))
 
 
 def _aligned(chain_set: ChainSet) -> str:
     return ", with labels or signs aligned" if chain_set.watch.relabellings else ""
 
 
-def _fact(chain_set: ChainSet, column: int) -> str:
-    return f"on {chain_set.name}, {_quantity(chain_set, column)}{_aligned(chain_set)}"
+def _fact(chain_set: ChainSet, quantity: Quantity) -> str:
+    return f"on {chain_set.name}, {quantity}{_aligned(chain_set)}"
 
 
-def _paths(chain_set: ChainSet, column: int) -> Plot:
+def _paths(chain_set: ChainSet, quantity: Quantity) -> Plot:
     caption = (
         f"Chains on {chain_set.name}{_aligned(chain_set)}. Those that mix well cross each other's range many times; "
         "slow ones wander apart; one in a local maximum keeps to a band of its own."
     )
+    column = chain_set.quantities.index(quantity)
     traces = {label: chain.table[:, column] for label, chain in zip(chain_set.labels, chain_set.runs, strict=True)}
     truth = None if chain_set.truth is None else float(chain_set.watch.row(chain_set.truth)[column])
-    return plots.paths(chain_set.watch.columns[column].label, traces, caption, truth)
+    return plots.paths(quantity.label, traces, caption, truth)
 
 
 CHECK = Check(
