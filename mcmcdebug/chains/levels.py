@@ -105,8 +105,6 @@ def below(y: Floats, other: Floats, slack: float) -> bool:
 
 def jump(y: Floats, slack: float) -> tuple[int, float] | None:
     """Return the time and size of a sudden step between two levels that do not overlap."""
-    if len(y) < 2 * PLATEAU:
-        return None
     time = int(np.abs(np.cumsum(y - y.mean())).argmax()) + 1
     if not PLATEAU <= time <= len(y) - PLATEAU:
         return None

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ def sniff(file: Path, lines: list[Line], comment: str) -> Dialect:
     # Titles come first and the last line may be cut short, so those between are the surest to be rows.
     body = [text for _, text in lines[len(lines) // 2 : -1] or lines[-1:]]
     separator = _separator(body)
-    width = _usual_width(body, separator)
+    width = statistics.mode(len(cells(text, separator)) for text in body)
     rows = [(number, cells(text, separator)) for number, text in lines]
     header, names = _header(rows, width) or (0, _names_in_comment(comment, separator, cells(body[0], separator)))
     decimal = _decimal_mark(rows, header)
@@ -94,10 +95,6 @@ def _spaced_too(row: str) -> bool:
     """Tell whether a row of numbers has spaces between some of them, and tabs between others."""
     words = row.split()
     return len(words) > len(list(filter(str.strip, row.split("\t")))) and all(map(is_number, words))
-
-
-def _usual_width(body: list[str], separator: str) -> int:
-    return Counter(len(cells(text, separator)) for text in body).most_common(1)[0][0]
 
 
 def _ends_with(text: str, separator: str) -> bool:

@@ -64,7 +64,7 @@ class Reading:
     @cached_property
     def names(self) -> list[str]:
         """What to call each chain, so that its owner can find it however their files count."""
-        return _chain_names([(block.source, block.draws.n_chains) for block in self.blocks])
+        return _chain_names(self.blocks)
 
     @cached_property
     def draws(self) -> Draws:
@@ -115,15 +115,15 @@ def _chain(block: Block, index: int) -> Chain:
     )
 
 
-def _chain_names(blocks: Sequence[tuple[str, int]]) -> list[str]:
-    """Name each chain, given the source and the number of chains of each block that was read.
+def _chain_names(blocks: Sequence[Block]) -> list[str]:
+    """Name each chain of the blocks that were read.
 
     A chain of an array goes by its index, and one that has a file to itself by that file. The others go by their place,
     as "the 2nd chain", which means the same however a column numbers them.
     """
+    sources = [block.source for block in blocks for _ in range(block.draws.n_chains)]
     if len(blocks) == 1:
-        return [f"chain {index}" for index in range(blocks[0][1])] if blocks[0][1] > 1 else ["the chain"]
-    sources = [source for source, count in blocks for _ in range(count)]
+        return [f"chain {index}" for index in range(len(sources))] if len(sources) > 1 else ["the chain"]
     totals, seen, names = Counter(sources), Counter[str](), []
     short = {source: os.path.basename(source) for source in totals}
     shown = short if len(set(short.values())) == len(short) else {source: source for source in totals}

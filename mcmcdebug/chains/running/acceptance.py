@@ -83,7 +83,7 @@ def _closer(context: Context, update: Update, seen: Acceptance, sweeps: int) -> 
 
 def alone(context: Context, update: Update, calls: int, shrink: float = 1.0) -> list[Motion]:
     """Call one update by itself from each state, with its normal draws multiplied by `shrink`."""
-    short_runs = [ShortRun(case, (update,), calls, True, shrink) for case in context.once(cases)]
+    short_runs = [ShortRun(case, (update,), calls, shrink=shrink) for case in context.once(cases)]
     return motions(context.map(observe, short_runs, "tuning", update.name, str(shrink)), update)
 
 
@@ -102,7 +102,7 @@ def rejects(context: Context, update: Update, motion: Motion, factor: float) -> 
 def forgets(context: Context, update: Update, motion: Motion) -> bool:
     """Tell whether an update's new value does not depend on the old one, as in a Gibbs draw."""
     calls = min(math.ceil(MOVES_TO_FORGET / motion.rate), motion.calls)
-    items = [(ShortRun(case, (update,), calls, True), motion.variables) for case in context.once(cases)[:2]]
+    items = [(ShortRun(case, (update,), calls), motion.variables) for case in context.once(cases)[:2]]
     return any(context.map(coalesces, items, "tuning", update.name, "forgets"))
 
 
@@ -115,9 +115,8 @@ def _corrected(motion: Motion, tiny: Motion | None) -> Motion:
 
 def bad_steps(context: Context, slow: Sequence[Quantity]) -> Iterator[Cause]:
     """Yield a cause for each walk whose step is what holds a `slow` quantity back."""
-    measured = context.once(measure) if context.user.updates else {}
-    for update in (update for update in context.user.updates if update.name in measured):
-        for motion in measured[update.name].motions:
+    for update in filter(context.chosen, context.user.updates):
+        for motion in context.once(measure)[update.name].motions:
             moved = [quantity.name for quantity in slow if quantity.variable in motion.variables]
             if moved and is_continuous(context, motion):
                 yield from _of_motion(context, update, motion, moved)

@@ -29,7 +29,7 @@ class ShortRun(NamedTuple):
     case: Case
     updates: tuple[Update, ...]
     sweeps: int
-    ours: bool
+    ours: bool = True
     shrink: float = 1.0
 
 

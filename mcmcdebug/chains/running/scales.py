@@ -111,9 +111,7 @@ def plot(update: Update, curve: Curve) -> Plot:
 
 def _point(context: Context, update: Update, factor: float, calls: int) -> Point:
     scaled = replace(update, fn=partial(update.fn, **{str(update.scale): present(update) * factor}))
-    short_runs = [
-        ShortRun(case, (scaled,), context.settings.scaled(calls), True) for case in context.once(acceptance.cases)
-    ]
+    short_runs = [ShortRun(case, (scaled,), context.settings.scaled(calls)) for case in context.once(acceptance.cases)]
     # The same seeds at every scale make the curve smooth.
     results = context.map(observe, short_runs, "tuning", update.name, "scale", calls)
     tallies = [(index, tally) for index, result in enumerate(results) for tally in result.values()]

@@ -126,7 +126,7 @@ def _divergences(reading: Reading, flags: ByChain) -> Record:
         evidence=(where, by_chain, meaning),
         variables=tuple(dict.fromkeys(contrast.variable for contrast in apart)),
         tables=tuple(tables),
-        plots=tuple(_scatter(contrasts)),
+        plots=(_scatter(contrasts),) if contrasts else (),
     )
 
 
@@ -169,23 +169,19 @@ def _contrast_table(apart: list[Contrast]) -> Table:
     return Table("What sets the divergences apart", columns, rows)
 
 
-def _scatter(contrasts: list[Contrast]) -> Iterator[Plot]:
-    if not contrasts:
-        return
-    across = contrasts[0]
+def _scatter(contrasts: list[Contrast]) -> Plot:
+    across, title = contrasts[0], "Where the divergences lie"
     caption = "There should be no divergences. A cluster of them marks the region that the sampler cannot get into."
     if len(contrasts) == 1:
         marks = plots.series("divergent", "truth", across.divergent, np.zeros(len(across.divergent)))
-        layers = (plots.histogram("other draws", across.others), marks)
-        yield Plot("Where the divergences lie", caption, across.label, "share", layers)
-        return
+        return Plot(title, caption, across.label, "share", (plots.histogram("other draws", across.others), marks))
     up = contrasts[1]
     layers = (
         plots.series("other draws", "points", across.others, up.others, most=MOST_OTHERS // 2),
         plots.series("divergent", "truth", across.divergent, up.divergent),
     )
     positive = bool(min(across.others.min(), across.divergent.min()) > 0)
-    yield Plot("Where the divergences lie", caption, across.label, up.label, layers, log_x=positive)
+    return Plot(title, caption, across.label, up.label, layers, log_x=positive)
 
 
 def _energy(energy: ByChain, names: list[str]) -> Iterator[Record]:

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +105,7 @@ def frozen(reading: Reading, whole: dict[int, int]) -> Iterator[Finding]:
         ]
         shown = trace(reading, next(iter(reading.chains[0].values)))
         yield levels.finding("frozen", evidence, [shown.plot(_CAPTION, next(iter(whole)))], "sampler")
-    if parts := _frozen_coordinates(reading, skipped=set(whole)):
+    if parts := list(islice(_frozen_coordinates(reading, skipped=set(whole)), MOST_FROZEN)):
         yield _frozen_part(reading, parts)
 
 
@@ -124,18 +125,14 @@ def _frozen_part(reading: Reading, parts: list[Frozen]) -> Finding:
     )
 
 
-def _frozen_coordinates(reading: Reading, skipped: set[int]) -> list[Frozen]:
-    found = []
+def _frozen_coordinates(reading: Reading, skipped: set[int]) -> Iterator[Frozen]:
     for number, chain in enumerate(reading.chains):
         if number in skipped or chain.length < FROZEN_DRAWS:
             continue
         for name, column in _resting(chain):
             suspect = trace(reading, name, column)
             if length := _frozen_for(suspect.chains, number, _too_long(chain)):
-                found.append(Frozen(suspect, number, length))
-            if len(found) == MOST_FROZEN:
-                return found
-    return found
+                yield Frozen(suspect, number, length)
 
 
 def _resting(chain: Chain) -> Iterator[tuple[str, int]]:

@@ -89,22 +89,18 @@ def _statistic(name: str, values: Floats, ends: tuple[float, float] | None) -> I
     yield Entry(name, "warned" if outside > OUTSIDE else "passed", text)
     if ends is not None and outside > OUTSIDE:
         layers = (plots.histogram("simulated", values), plots.series("expected range", "truth", ends, [0, 0]))
-        figure = Plot(
-            f"{name} under the prior", "Most of the bars should lie between the marks.", name, "share", layers
-        )
+        caption = "Most of the bars should lie between the marks."
+        figure = Plot(f"{name} under the prior", caption, name, "share", layers)
         evidence = (f"{outside:.0%} of {len(values)} simulations fall outside {ends[0]:g} to {ends[1]:g}", text)
         remedy = "change the hyperparameters until simulated data look like the data that you expect"
         message = f"the prior puts `{name}` outside its expected range"
         yield _warning(message=message, help=remedy, evidence=evidence, plots=(figure,))
 
 
-def _arrays(case: Case) -> list[Floats]:
-    return [leaf for leaf in leaves(case.data) if leaf.size > 1]
-
-
 def _data_sets(cases: tuple[Case, ...]) -> Iterator[Plot]:
     """Show the last array in the data, since covariates are usually listed before the response."""
-    arrays = [array for case in cases for array in _arrays(case)[-1:]]
+    in_each = ([leaf for leaf in leaves(case.data) if leaf.size > 1] for case in cases)
+    arrays = [some[-1] for some in in_each if some]
     if not arrays:
         return
     planar = all(array.ndim == 2 and array.shape[1] == 2 for array in arrays)

@@ -152,7 +152,7 @@ def _wandering(context: Context, updates: list[Update]) -> Iterator[Finding]:
     if context.user.model.log_joint is None or not chainsets.has_init(context.user):
         return
     lost = [Case(run.last, t.data) for t in chainsets.of_interest(context) for run in t.runs if t.lags(run)]
-    short_runs = [ShortRun(case, context.user.updates, 2 * acceptance.SWEEPS, True) for case in lost]
+    short_runs = [ShortRun(case, context.user.updates, 2 * acceptance.SWEEPS) for case in lost]
     results = context.map(moves.observe, short_runs, "tuning", "wandering")
     for update in updates:
         if finding := _wanders(context, update, moves.motions(results, update), len(lost)):
