@@ -91,11 +91,10 @@ def _from_here(path: str) -> str:
     """Write a path from the working folder; or, so as not to give away where it lies, from its package or alone."""
     folder = real_paths(os.getcwd())
     common = os.path.commonpath([path, folder])
-    if common != folder and (is_library(path) or common == os.path.dirname(common)):
-        path, folder = (
-            path.rpartition(f"-packages{os.sep}")[2] if is_library(path) else os.path.basename(path),
-            os.curdir,
-        )
+    if common != folder and is_library(path):
+        path, folder = path.rpartition(f"-packages{os.sep}")[2], os.curdir
+    elif common != folder and common == os.path.dirname(common):
+        return os.path.basename(path)
     return os.path.relpath(path, folder).replace(os.sep, "/")
 
 

@@ -31,7 +31,7 @@ class Term(NamedTuple):
     @property
     def constant(self) -> tuple[str, ...]:
         """Its text, if its value is so round that another constant may have the same by chance."""
-        is_round = self.value is not None and np.array_equal(self.value, np.round(self.value, 6))
+        is_round = np.array_equal(self.value, np.round(self.value, 6))
         return (self.text,) if is_round and not self.text.startswith("len(") else ()
 
     @property
@@ -115,16 +115,12 @@ def _attributes(value: Any, depth: int) -> Iterator[str]:
 
 def _counters(function: ast.AST) -> set[str]:
     """Return the variables that count passes or moves. In a first pass, one would do for a constant."""
-    counted: list[ast.expr] = [
-        node.target for node in ast.walk(function) if isinstance(node, ast.AugAssign) and _is_one(node.value)
-    ]
-    loops = (node for node in ast.walk(function) if isinstance(node, ast.For))
-    for loop in loops:
-        is_pair = isinstance(loop.target, ast.Tuple) and syntax.last_name(loop.iter) == "enumerate"
-        if is_pair or syntax.last_name(loop.iter) != "zip":
-            counted.append(loop.target.elts[0] if is_pair and isinstance(loop.target, ast.Tuple) else loop.target)
+    counted: list[ast.expr] = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.Constant) and node.value.value == 1:
+            counted.append(node.target)
+        elif isinstance(node, ast.For) and syntax.last_name(node.iter) == "enumerate":
+            counted.append(node.target.elts[0] if isinstance(node.target, ast.Tuple) else node.target)
+        elif isinstance(node, ast.For) and syntax.last_name(node.iter) != "zip":
+            counted.append(node.target)
     return set(map(syntax.root, counted))
-
-
-def _is_one(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and node.value == 1

@@ -102,10 +102,8 @@ class _Editor:
         self._valued: set[bytes] = set()
         watcher, text = experiments.watcher, self.site.text
         inside = set(ast.walk(self.site.node))
-        self._draws = {n: node for n in sorted(watcher.drawing) if (node := watcher.expressions[n].node) in inside}
-        self._draws = {
-            n: node for n, node in self._draws.items() if set(text.around(node)).isdisjoint(self._draws.values())
-        }
+        draws = {n: node for n in sorted(watcher.drawing) if (node := watcher.expressions[n].node) in inside}
+        self._draws = {n: node for n, node in draws.items() if set(text.around(node)).isdisjoint(draws.values())}
         self._times = self._telling_times()
 
     def _telling_times(self) -> list[int]:
@@ -118,8 +116,7 @@ class _Editor:
     def _nodes(self) -> list[ast.expr]:
         """The nodes to edit. Where the site holds a draw, those that hold none are sites of their own."""
         text, ran = self.site.text, self.inquiry.values
-        nodes = [node for node in ast.walk(self.site.node) if node in ran and isinstance(node, ast.expr)]
-        nodes = [node for node in nodes if ran[node] is not None]
+        nodes = [node for node in ast.walk(self.site.node) if isinstance(node, ast.expr) and ran.get(node) is not None]
         if self._draws:
             holding = {outer for draw in self._draws.values() for outer in (draw, *text.around(draw))}
             return [node for node in nodes if node in holding]
@@ -233,9 +230,8 @@ class _Editor:
     def _code(self, edit: Edit, kept: dict[str, str] | None = None) -> CodeType | None:
         """A draw is not made again: the edit uses what the unedited expression has just drawn."""
         source, text = edit.within(self.site.node), self.site.text
-        for call, name in (
-            {text.written(node): f"_drawn{n}" for n, node in self._draws.items()} | (kept or {})
-        ).items():
+        drawn = {text.written(node): f"_drawn{n}" for n, node in self._draws.items()}
+        for call, name in (drawn | (kept or {})).items():
             if call in source:
                 source = re.sub(rf"(?<![\w.]){re.escape(call)}", name, source)
         return _compiled(source)

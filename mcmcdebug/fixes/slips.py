@@ -39,8 +39,8 @@ _MOST_PAIRED = 14
 _ELSEWHERE = 0.6
 
 
-def simple(scope: Scope, node: ast.expr, value: np.ndarray | None) -> Iterator[Edit]:
-    """Yield the edits of one node that bring no variable in. `value` is the one that it had, if that is known."""
+def simple(scope: Scope, node: ast.expr, value: np.ndarray) -> Iterator[Edit]:
+    """Yield the edits of one node that bring no variable in. `value` is the one that it had."""
     for new, cost in _rearranged(scope.text, node):
         yield Edit(scope.text, node, new, cost)
     # A variable most likely holds what its name says, and is then used wrongly; unless the name says it is transformed.
@@ -96,7 +96,7 @@ def _of_call(text: Text, call: ast.Call) -> Iterator[tuple[str, float]]:
         yield f"{function}({arguments[1]}, {arguments[0]})", 1.5
 
 
-def _wrapped(scope: Scope, node: ast.expr, value: np.ndarray | None) -> Iterator[tuple[str, float]]:
+def _wrapped(scope: Scope, node: ast.expr, value: np.ndarray) -> Iterator[tuple[str, float]]:
     bare = scope.text.written(node)
     old, parent = grouped(bare), scope.text.parents[node]
     yield f"-{old}", 1.1
@@ -108,19 +108,18 @@ def _wrapped(scope: Scope, node: ast.expr, value: np.ndarray | None) -> Iterator
     square = f"{old}**2" if "**2" in scope.text.content and isinstance(node, ast.Name) else f"{old} ** 2"
     # Outside a sum, a factor needs parentheses of its own, and is the less likely to have been lost.
     extra = 0.3 * (is_sum(node) or last_name(parent) == "sum")
-    if value is not None and not value.ndim and value in (1, 2):  # half or twice that is also one more or one less
+    if not value.ndim and value in (1, 2):  # half or twice that is also one more or one less
         extra += 0.6
     doubled = f"-2 * {grouped(scope.text.written(node.operand))}" if _is_negated(node) else f"2 * {old}"
     yield from [(f"{old} / 2", 1.4 + extra), (doubled, 1.4 + extra), (f"1 / {old}", 1.3)]
     yield square, 1.3 + 0.3 * isinstance(node, ast.Call)
     if scope.function("sqrt") is None:
         yield f"{old} ** 0.5", _WRAPPERS["sqrt"]
-    if value is not None and value.ndim == 1 and isinstance(node, ast.Name):
+    if value.ndim == 1 and isinstance(node, ast.Name):
         yield f"{bare} / {bare}.sum()", 1.3
-    is_matrix = value is not None and value.ndim == 2
-    if is_matrix:
+    if value.ndim == 2:
         yield f"{old}.T", 1.0
-    for name, cost in (_WRAPPERS | _OF_MATRICES if is_matrix else _WRAPPERS).items():
+    for name, cost in (_WRAPPERS | _OF_MATRICES if value.ndim == 2 else _WRAPPERS).items():
         if function := "abs" if name == "abs" else scope.function(name):
             yield f"{function}({bare})", 0.5 if name == "log" and last_name(node) in _UNIFORM else cost
 
@@ -130,14 +129,13 @@ def with_terms(scope: Scope, node: ast.expr, terms: Sequence[Term]) -> Iterator[
     text, old = scope.text, grouped(scope.text.written(node))
     elsewhere = _elsewhere(text, node)
     for term in terms:
-        forms = [(f"{old} + {{}}", 2.0 + elsewhere), (f"{old} - {{}}", 2.1 + elsewhere), (f"{old} / {{}}", 2.1)]
-        forms.append(("{}" if getattr(node, "value", None) == 1 else f"{{}} * {old}", 2.0))
-        forms += [(f"{{}} - {old}", 2.6), (f"{{}} / {old}", 2.6)]
+        new = term.text
+        forms = [(f"{old} + {new}", 2.0 + elsewhere), (f"{old} - {new}", 2.1 + elsewhere), (f"{old} / {new}", 2.1)]
+        forms.append((new if getattr(node, "value", None) == 1 else f"{new} * {old}", 2.0))
+        forms += [(f"{new} - {old}", 2.6), (f"{new} / {old}", 2.6)]
         if term.value.ndim:
-            forms += [(f"{old} @ {{}}", 2.4), (f"{{}} @ {old}", 2.4)]
-        for form, cost in forms:
-            new = term.text.join(form.rsplit("{}", 1) if not form.startswith("{}") else form.split("{}", 1))
-            yield Edit(text, node, new, cost + term.cost, term.constant)
+            forms += [(f"{old} @ {new}", 2.4), (f"{new} @ {old}", 2.4)]
+        yield from (Edit(text, node, form, cost + term.cost, term.constant) for form, cost in forms)
 
 
 def centred(scope: Scope, node: ast.expr) -> Iterator[Edit]:

@@ -17,7 +17,6 @@ from typing import Any
 from mcmcdebug.execution.memos import Snapshot
 from mcmcdebug.execution.reach import counterpart, reachable
 from mcmcdebug.execution.user_code import UserCode
-from mcmcdebug.loops.running.program import Program
 from mcmcdebug.loops.running.run import end_current
 from mcmcdebug.loops.steps import StepFunction
 from mcmcdebug.source.text import Text
@@ -55,7 +54,9 @@ def watched(functions: Iterable[Any], edited: Mapping[str, str] | None = None) -
         for cached in (value for value in reach.values if hasattr(type(value), "cache_clear")):
             stack.callback(cached.cache_clear)
         if program:
-            stack.enter_context(_in_program(program, compiled))
+            end_current(program)
+            stack.enter_context(program.recompiled(compiled))
+            stack.callback(end_current, program)
         for function in () if program else _nearest(reach.functions):
             stack.callback(setattr, function, "__code__", own := function.__code__)
             function.__code__ = counterpart(own, module(own.co_filename)) or own
@@ -73,13 +74,3 @@ def _nearest(functions: list[FunctionType]) -> list[FunctionType]:
 def sampler_functions(user: UserCode) -> list[Any]:
     """Return the updates, and what builds the object whose methods they call."""
     return [*(update.fn for update in user.updates), *filter(None, [user.load])]
-
-
-@contextmanager
-def _in_program(program: Program, compiled: Callable[[str, Compiler], CodeType]) -> Iterator[None]:
-    end_current(program)
-    with program.recompiled(compiled):
-        try:
-            yield
-        finally:
-            end_current(program)

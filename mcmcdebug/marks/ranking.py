@@ -80,11 +80,8 @@ def prior_weight(site: Site) -> float:
     if site.operations:
         return float(site.operations**0.35 * (IDIOM if _is_idiom(site.node) else 1.0))
     statement = site.text.parents[site.node]
-    if (
-        isinstance(site.node, ast.Name)
-        and isinstance(statement, ast.Assign)
-        and isinstance(statement.targets[0], ast.Name)
-    ):
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else None
+    if isinstance(site.node, ast.Name) and isinstance(target, ast.Name):
         # Outside a branch there is seldom a reason to give a value a second name, so a formula may have been lost.
         return FETCHES if isinstance(site.text.parents[statement], ast.If) else SECOND_NAME
     return DELEGATES if any(last_name(call) not in FETCHING for call in calls(site.node)) else FETCHES
@@ -96,11 +93,8 @@ def _is_idiom(node: ast.AST) -> bool:
     functions = {call.func for call in inner if isinstance(call, ast.Call)}
     variables = {name.id for name in inner if isinstance(name, ast.Name) and name not in functions}
     operands = (side for pair in inner if isinstance(pair, ast.BinOp) for side in (pair.left, pair.right))
-    return (
-        len(variables - _LIBRARIES) == 1
-        and not any(isinstance(o, ast.Constant) for o in operands)
-        and not (variables & {"self"})
-    )
+    has_constant = any(isinstance(operand, ast.Constant) for operand in operands)
+    return len(variables - _LIBRARIES) == 1 and "self" not in variables and not has_constant
 
 
 def nudged(site: Site) -> Change:

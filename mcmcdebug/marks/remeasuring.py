@@ -77,9 +77,7 @@ def gauge_of(steering: Steering, trial: Trial, rng: np.random.Generator) -> Gaug
     """Return the quickest gauge that shows a trial's error."""
     tape = Tape(int(rng.integers(2**31)))
     for draw in (draw for draw in trial.draws if draw.scores is not None):
-        tape = tape.set(
-            draw.keys, draw.scores[draw.offset or 0 :][: draw.size] if draw.offset else draw.scores[: draw.size]
-        )
+        tape = tape.set(draw.keys, draw.scores[draw.offset :][: draw.size])
     attempt = Attempt(steering, trial.probe, tape, trial.probe.run(trial.probe.x, tape), rng, 0)
     if trial.moves[0].actual == -np.inf:
         return Inside(attempt, trial)
@@ -142,12 +140,12 @@ class Drawn(Gauge):
 
     def __init__(self, attempt: Attempt, trial: Trial) -> None:
         trace, probe = attempt.trace, _unheld(trial.probe)
-        self.keys, self.middle = trace.keys, np.zeros(len(trace.keys))
+        self.keys = trace.keys
         self.direction = attempt.rng.choice([-1.0, 1.0], len(self.keys)) * attempt.rng.uniform(0.5, 1, len(self.keys))
         self.rows = changed(trial.probe.x, trace.y)
         if trial.line and trial.line.draw:
             self.key = _key_of(attempt, trial.line.index, trial.line.draw.keys)
-            self.keys, self.middle, self.direction = [self.key], np.zeros(1), np.ones(1)
+            self.keys, self.direction = [self.key], np.ones(1)
             self.rows = np.array([trial.line.index])
         elif len(self.rows) != len(self.keys):
             charts = calculus.charts(trial.probe, [trial.probe.x, trace.y], self.rows, len(self.keys))
@@ -214,11 +212,8 @@ def _key_of(attempt: Attempt, index: int, keys: list[Key]) -> Key:
     probe, tape = attempt.probe, attempt.tape
     while len(keys) > 1:
         early, late = keys[: len(keys) // 2], keys[len(keys) // 2 :]
-        keys = (
-            late
-            if index in changed(attempt.trace.y, probe.result(probe.x, tape.set(late, tape.at(late) + 1)))
-            else early
-        )
+        shifted = probe.result(probe.x, tape.set(late, tape.at(late) + 1))
+        keys = late if index in changed(attempt.trace.y, shifted) else early
     return keys[0]
 
 
@@ -240,8 +235,7 @@ class Odds(Gauge):
         if len(attempt.trace.keys) != 1:
             raise Unmeasurable("it takes several entries")
         super().__init__(_unheld(trial.probe), attempt.tape)
-        self.key = self._key = attempt.trace.keys[0]
-        self._hints: list[float] = []
+        self.key: Key = attempt.trace.keys[0]
         found = [(paths.mass(each), paths.inside(each)) for each in self._intervals(attempt.trace)]
         ends = np.array([self.probe.result(self.probe.x, self.tape.set([self.key], [score])) for _, score in found])
         self._rows = np.flatnonzero(np.ptp(ends, axis=0))
@@ -249,14 +243,14 @@ class Odds(Gauge):
         self._kept = np.argsort([-mass for mass, _ in found])[:OUTCOMES]
 
     def _intervals(self, trace: Trace) -> list[paths.Interval]:
-        if listed := paths.listed(trace, self._key):
+        if listed := paths.listed(trace, self.key):
             return listed
-        if noted := paths.noted(trace, self._key):
+        if noted := paths.noted(trace, self.key):
             return list(pairwise([-np.inf, *sorted(noted), np.inf]))
         self.quick = self.is_smooth = False
 
         def outcome(score: float) -> bytes:
-            return self.probe.result(self.probe.x, self.tape.set([self._key], [score])).tobytes()
+            return self.probe.result(self.probe.x, self.tape.set([self.key], [score])).tobytes()
 
         return paths.branches(outcome, (), paths.PRECISION)
 
@@ -280,7 +274,7 @@ class Accepted(Gauge):
 
     def __init__(self, way: Proposal, key: Key, term: float, otherwise: Callable[[], float]) -> None:
         super().__init__(way.probe, way.tape)
-        self.key = self._key = key
+        self.key: Key = key
         self._way, self._term, self._otherwise = way, term, otherwise
         draw = way.trace.draw_of(key)
         self.is_smooth = bool(draw.thresholds)
@@ -290,7 +284,7 @@ class Accepted(Gauge):
         trace, probe, way = self.run(), self.probe, self._way
         if changed(way.trace.y, trace.y).size and probe.moves(trace):
             return np.array([self._otherwise()])
-        log_chance = self._noted(trace.draw_of(self._key)) if self._key in trace.keys else 0.0
+        log_chance = self._noted(trace.draw_of(self.key)) if self.key in trace.keys else 0.0
         if log_chance is None:
             return np.array([0.0 if self._turns_where_needed() else 1.0])
         # A chance above 1 is left as it is where that is wrong anyway, so that it shows how far off it is.
@@ -303,10 +297,10 @@ class Accepted(Gauge):
 
     def _turns_where_needed(self) -> bool:
         """Tell whether the move is accepted just within the right chance, and refused just beyond it."""
-        needed, side = min(self._needed(), 0.0), -self._way.roles.opens.get(self._key[0], -1.0)
+        needed, side = min(self._needed(), 0.0), -self._way.roles.opens.get(self.key[0], -1.0)
 
         def accepts(log_chance: float) -> bool:
-            tape = self.tape.set([self._key], [side * ndtri_exp(log_chance)])
+            tape = self.tape.set([self.key], [side * ndtri_exp(log_chance)])
             return not changed(self._way.trace.y, self.probe.run(self.probe.x, tape).y).size
 
         margin = self.probe.tolerance

@@ -141,14 +141,12 @@ def swapping(ran: Sequence[Expression], is_array: Callable[[ast.expr], bool]) ->
 
 def retrying(ran: Sequence[Expression]) -> Marks:
     """Mark where a step calls itself, as to try again after a refusal."""
-    calls = ((text, node) for text, node in ran if isinstance(node, ast.Call))
-    own = ((text, node) for text, node in calls if syntax.last_name(node) == getattr(text.scope(node), "name", None))
-    again = (
-        (text, node)
-        for text, node in own
-        if syntax.reads(node) - {syntax.root(node)} <= syntax.parameters(text.scope(node))
-    )
-    return {Line(text.file, node.lineno): "tries again, where a refused move must stay put" for text, node in again}
+    marks: Marks = {}
+    for text, node in ran:
+        is_own = isinstance(node, ast.Call) and syntax.last_name(node) == getattr(text.scope(node), "name", None)
+        if is_own and syntax.reads(node) - {syntax.root(node)} <= syntax.parameters(text.scope(node)):
+            marks[Line(text.file, node.lineno)] = "tries again, where a refused move must stay put"
+    return marks
 
 
 def listing(updates: Sequence[Update], reason: str) -> Marks:

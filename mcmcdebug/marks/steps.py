@@ -81,11 +81,7 @@ def inquire(
     ran = [experiments.watcher.expressions[number] for number in dict.fromkeys(seen.number for seen in log[begins:])]
     set_up = [site for site in sites if site.order < begins]
     starts = {site for site in set_up if not site.operations or signs.is_starting_value(site, ran)}
-    suspects = [
-        _suspect(s, around, is_set_up=s.order < begins)
-        for s in sites
-        if s.line not in around.trusted and s not in starts
-    ]
+    suspects = [_suspect(s, around, begins) for s in sites if s.line not in around.trusted and s not in starts]
     feeding = _feeding(experiments, gauge, trial, traces[0], ranking.in_order(suspects), begins, budget)
     suspects, tolerance = ranking.in_order(list(feeding)), trial.probe.tolerance
     if gauge.is_smooth:
@@ -98,12 +94,11 @@ def inquire(
     wrong = [suspect.site.node for suspect in suspects if not suspect.proposes and not suspect.is_right]
     seen = signs.overwritten(wrong, ran) or signs.left_stale(set_up, wrong, ran) or _one_for_all(trial, traces[0])
     marks = seen | {line: reason for line, reason in marks.items() if line not in seen}
-    values = values_in(experiments, log)
     return Inquiry(
         marks,
         [suspect for suspect in suspects if not (seen and suspect.proposes)],  # another proposal would only hide it
         gauge.run,
-        values,
+        values_in(experiments, log),
         lambda site: gauge.errors if site.seen[-1].draws else gauge.errors_upstream,
         lambda site: other.errors if (other := second()) else None,
         tolerance,
@@ -126,9 +121,11 @@ def _one_for_all(trial: Trial, trace: Trace) -> Marks:
     return {Line(place.file, place.line): "draws one number for several elements" for place in first.place[:1]}
 
 
-def _suspect(site: Site, around: Surroundings, *, is_set_up: bool) -> Suspect:
-    suspect = Suspect(site, ranking.prior_weight(site) * (SET_UP if is_set_up else 1.0))
-    return suspect.partly_cleared() if site.line in around.shared and not is_set_up else suspect
+def _suspect(site: Site, around: Surroundings, begins: int) -> Suspect:
+    if site.order < begins:
+        return Suspect(site, ranking.prior_weight(site) * SET_UP)
+    suspect = Suspect(site, ranking.prior_weight(site))
+    return suspect.partly_cleared() if site.line in around.shared else suspect
 
 
 def _marks(gauge: Gauge, suspects: Sequence[Suspect], draws: Sequence[Line]) -> Marks:
