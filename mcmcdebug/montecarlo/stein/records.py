@@ -39,6 +39,7 @@ BLIND_SPOTS = (
     "log_joint too"
 )
 APPROXIMATE = "this rests on the chains' own draws, with errors from batch means, and is outside the exact guarantee"
+_OUTSIDE = "look for a bound that the sampler ignores, data other than those fitted, or draws saved with few digits"
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def compare_draws(context: Context, draws: Draws, data: Any) -> Iterator[Record]
     try:
         found = survey(scored, context.rng(CHECK_NAME), context.settings.scaled(CALLS))
     except OutsideSupport as reason:
-        yield _outside(str(reason))
+        yield warning(kind="math", code="outside_support", culprit="sampler", message=str(reason), help=_OUTSIDE)
         raise
     worst = disagreement(found, context.settings.alpha)
     yield from entries(found, context.settings.alpha)
@@ -181,16 +182,5 @@ def finding(worst: Disagreement, culprit: str) -> Finding:
         message=message,
         evidence=(*worst.evidence, APPROXIMATE),
         witness=Witness("test") if worst.overwhelming else None,
-        help=advice,
-    )
-
-
-def _outside(message: str) -> Finding:
-    advice = "look for a bound that the sampler ignores, data other than those fitted, or draws saved with few digits"
-    return warning(
-        kind="math",
-        code="outside_support",
-        culprit="sampler",
-        message=message,
         help=advice,
     )

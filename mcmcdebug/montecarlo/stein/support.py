@@ -4,7 +4,6 @@
 right sampler. Refusing a move is always safe, if it is refused in both directions.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, islice
 
@@ -32,27 +31,6 @@ _ATOM = 0.02
 _SAME_RANKS = 1 - 1e-7
 # Draws at which a move is tried against the equalities, and an order between two coordinates is looked for.
 _TRIALS = 300
-
-
-@dataclass(frozen=True)
-class _Equalities:
-    """Sums of coordinates and of their products that are the same in every draw."""
-
-    first: Indices
-    second: Indices
-    mean: Floats
-    weights: Floats
-
-    @classmethod
-    def among(cls, standard: Floats, pairs: list[tuple[int, int]]) -> "_Equalities":
-        first, second = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
-        terms = np.hstack([standard, standard[:, first] * standard[:, second]])
-        spread = np.maximum(terms.std(axis=0), _NEGLIGIBLE)
-        return cls(first, second, terms.mean(axis=0), _null_space(terms / spread) / spread[:, None])
-
-    def residual(self, standard: Floats) -> float:
-        terms = np.hstack([standard, standard[:, self.first] * standard[:, self.second]])
-        return float(np.sum(((terms - self.mean) @ self.weights) ** 2)) / len(standard)
 
 
 class Support:
@@ -114,7 +92,8 @@ class Support:
         before = self.scored.matrix[rows]
         after = before.copy()
         after[:, columns] = values
-        usual, moved = (self._equalities.residual(self._standard(states)) for states in (before, after))
+        mean, weights = self._equalities
+        usual, moved = (float(np.sum(((self._terms(x) - mean) @ weights) ** 2)) / len(x) for x in (before, after))
         return moved > _BROKEN * usual + _CONSTANT
 
     def has_atoms(self, column: int) -> bool:
@@ -178,7 +157,7 @@ class Support:
         return self.examined[continuous], _null_space(self._standard(self._sample)[:, continuous])
 
     @cached_property
-    def _equalities(self) -> _Equalities:
+    def _products(self) -> Indices:
         """Squares come first, for fixed lengths; then products, those with the small variables first.
 
         Two discrete coordinates get no product, as any pair of values that is merely rare would look like a law.
@@ -187,7 +166,18 @@ class Support:
         room = max(self._most_terms - count, 0)
         products = ((i, j) for i, j in combinations(range(count), 2) if not (discrete[i] and discrete[j]))
         pairs = [(index, index) for index in range(count)] + list(islice(products, room))
-        return _Equalities.among(self._standard(self._sample), pairs[:room])
+        return np.array(pairs[:room], dtype=np.intp).reshape(-1, 2).T
+
+    def _terms(self, states: Floats) -> Floats:
+        standard, (first, second) = self._standard(states), self._products
+        return np.hstack([standard, standard[:, first] * standard[:, second]])
+
+    @cached_property
+    def _equalities(self) -> tuple[Floats, Floats]:
+        """The mean of each coordinate and product, and the weights of the sums that are the same in every draw."""
+        terms = self._terms(self._sample)
+        spread = np.maximum(terms.std(axis=0), _NEGLIGIBLE)
+        return terms.mean(axis=0), _null_space(terms / spread) / spread[:, None]
 
     def _has_twin(self, column: int) -> bool:
         at = self.examined == column
