@@ -232,10 +232,10 @@ def _draw(user: UserCode, rng: np.random.Generator, size: int | None, most: int 
     if user.truncation and not states:
         states = tuple(user.simulate(rng, size, moderate=True) for _ in range(count))
     prior = replace(prior, stand_in=_summed_up(user, size, states)) if states else prior
-    ordinary = prior.ordinary
-    user.forms.sentinels |= _with_sentinels(
-        ordinary.cases, ordinary.log_joints, scored=user.model.log_joint is not None
-    )
+    # NaN or infinity in a draw of the support is a sentinel: an outer cutpoint, or an unused slot.
+    for (params, _), level in zip(prior.ordinary.cases, prior.ordinary.log_joints, strict=True):
+        if math.isfinite(level) or user.model.log_joint is None:
+            user.forms.sentinels |= {name for name, value in params.items() if not np.isfinite(flatten(value)).all()}
     return prior
 
 
@@ -250,19 +250,10 @@ def _summed_up(user: UserCode, size: int | None, cases: Sequence[Case]) -> Prior
     return PriorSample(size, tuple(cases), np.array([user.log_joint_or_nan(*case) for case in cases]), variables)
 
 
-def _with_sentinels(cases: Sequence[Case], levels: Floats, *, scored: bool) -> set[str]:
-    """Return the variables that hold NaN or infinity in a draw of the support: outer cutpoints, or unused slots."""
-    states = [case.params for case, level in zip(cases, levels, strict=True) if math.isfinite(level) or not scored]
-    return {name for params in states for name, value in params.items() if not np.isfinite(flatten(value)).all()}
-
-
 def _variable(name: str, values: Sequence[Any]) -> Variable:
     arrays = [as_array(value) for value in values]
-    if (
-        isinstance(rows := values[0], list)
-        and arrays[0].dtype == object
-        and all(np.ndim(as_array(row)) == 1 for row in rows)
-    ):
+    is_ragged = isinstance(values[0], list) and arrays[0].dtype == object
+    if is_ragged and all(as_array(row).ndim == 1 for row in values[0]):
         raise RaggedParams(
             f"simulate gave {name!r} as rows of unequal length. md.Loop takes those; otherwise join them into one "
             "vector, as with np.concatenate"

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmcdebug.core.values import Case, Floats, Params, as_array, flatten, same, with_values
+from mcmcdebug.core.values import Case, Floats, Params, flatten, same, with_values
 from mcmcdebug.execution.user_code import UserCode
 
 Order = NDArray[np.intp]
@@ -134,10 +134,11 @@ def find_symmetries(user: UserCode, cases: Sequence[Case]) -> tuple[Symmetry, ..
 
     The search is over likely guesses, so it can miss one. Without a ``log_joint`` it finds none.
     """
-    scored = _scored(user, cases[:MOST_CASES])
+    levels = ((case, user.log_joint_or_nan(*case)) for case in cases[:MOST_CASES])
+    scored = [(case, level) for case, level in levels if math.isfinite(level)]
     if not scored:
         return ()
-    values = _numeric_values([case.params for case, _ in scored])
+    values = {name: [np.asarray(case.params[name]) for case, _ in scored] for name in cases[0].params}
     ignored = {name for name in values if _ignored(user, scored, name)}
     found: list[Symmetry] = []
     for guesses in _searches(values):
@@ -145,16 +146,6 @@ def find_symmetries(user: UserCode, cases: Sequence[Case]) -> tuple[Symmetry, ..
             if _is_news(guess, found, ignored) and _holds(user, scored, guess):
                 found.append(guess)
     return tuple(found)
-
-
-def _scored(user: UserCode, cases: Sequence[Case]) -> list[tuple[Case, float]]:
-    levels = ((case, user.log_joint_or_nan(*case)) for case in cases)
-    return [(case, level) for case, level in levels if math.isfinite(level)]
-
-
-def _numeric_values(states: list[Params]) -> Values:
-    names = [n for n in states[0] if all(n in s and as_array(s[n]).dtype.kind in "biuf" for s in states)]
-    return {name: [np.asarray(state[name]) for state in states] for name in names}
 
 
 def _is_news(guess: Symmetry, found: list[Symmetry], ignored: set[str]) -> bool:

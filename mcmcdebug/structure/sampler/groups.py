@@ -91,13 +91,8 @@ class SamplerStructure(Inference):
     def chosen(self, context: Context) -> list[UpdateGroup]:
         """Return the groups to test. An update that has none of its own is tested in those that it is part of."""
         named = {group.name for group in self.groups}
-        return [
-            group
-            for group in self.groups
-            if any(
-                context.chosen(update) for update in group.updates if update is group.own or update.name not in named
-            )
-        ]
+        chosen = {update.name for update in self.sweep.updates if context.chosen(update)}
+        return [group for group in self.groups if group.name in chosen or (chosen - named) & set(group.members)]
 
     def failed(self) -> frozenset[str]:
         """Return the updates that crashed, hung or changed the data."""

@@ -197,10 +197,10 @@ class SimulatedDensity:
         unseen[self.idle] = True
         for number, link in enumerate(self.links):
             wanted, how = outputs[link.outputs], link.fixed
-            if how is None:
-                how = measured[number] = (
-                    measured[number] if number in kept else link.measure(self.probe, values, wanted)
-                )
+            if number in kept:
+                how = measured[number]
+            elif how is None:
+                how = measured[number] = link.measure(self.probe, values, wanted)
             corrections[link.draws] = link.solve(how, values, wanted)
             unseen[link.unseen(how)] = True
         case, made = self.probe.replayer.forced(self.probe.slots, values)

@@ -146,12 +146,12 @@ class Search:
         draws, outputs = self._pairs(free, self.pilots.continuous)
         points = np.quantile(ordinary[:, draws], POINTS, axis=0)
         for output_scale, draw_scale, fits in self._scales(draws, outputs, points, SCALES):
-            yield Affine(draws[fits], outputs[fits], None, output_scale, draw_scale, points[:2, fits])
+            yield Affine(draws[fits], outputs[fits], output_scale, draw_scale, points[:2, fits])
         counts = [slot for slot in self.open_slots if slot.single and slot.discrete and not slot.options]
         draws, outputs = self._pairs(counts, self.pilots.layout.regular)
         points = ordinary[:, draws].min(axis=0) + np.arange(len(POINTS))[:, None]
         for output_scale, draw_scale, fits in self._scales(draws, outputs, points, ["plain"]):
-            link = Affine(draws[fits], outputs[fits], None, output_scale, draw_scale, points[:2, fits], counts=True)
+            link = Affine(draws[fits], outputs[fits], output_scale, draw_scale, points[:2, fits], counts=True)
             if all(self._recovers(link, run) for run in range(ORDINARY)):  # a factor of zero may hide a count
                 yield link
 
@@ -177,7 +177,7 @@ class Search:
             outputs = np.flatnonzero(np.isin(self._causes, wanted) & self.pilots.steady)
             if len(outputs):
                 draws, owners = np.unique(self._causes[outputs], return_inverse=True)
-                link = Lookup(draws, outputs, None, options, owners)
+                link = Lookup(draws, outputs, options, owners)
                 # An output that several draws set, as a mask is, may by chance have been seen to follow only one.
                 tables = {
                     run: link.measure(self.probe, self.pilots.values[run], self.pilots.outputs[run, outputs])
@@ -193,10 +193,8 @@ class Search:
         for slot in self.open_slots:
             draws = self.unknown_in([slot])
             runs = self._runs_that_draw(draws)
-            changes = [
-                differs(self.probe(values[a], draws, values[a + 1, draws]), self.pilots.outputs[a]) for a in runs
-            ]
-            followers[slot] = follows = np.any(changes, axis=0)
+            seen = np.array([self.probe(values[run], draws, values[run + 1, draws]) for run in runs])
+            followers[slot] = follows = differs(seen, self.pilots.outputs[runs]).any(axis=0)
             for part in self.pilots.layout.parts:
                 follows[part.span] |= not part.regular and follows[part.span].any()
         return followers
@@ -227,7 +225,7 @@ class Search:
         draws, pilots = self.unknown_in([slot]), self.pilots
         drawn = pilots.values[:, draws][pilots.drawn[:, draws]]
         points = np.array([0.0, len(draws) + 1]) if slot.discrete else np.quantile(drawn, POINTS[:2])
-        link = Routed(draws, draws[:0], None, "plain", "plain", points, counts=slot.discrete)
+        link = Routed(draws, draws[:0], "plain", "plain", points, counts=slot.discrete)
         runs = self._runs_that_draw(draws)
         seen = {run: np.array([self.probe(pilots.values[run], draws, row) for row in link.rows]) for run in runs}
 
@@ -289,7 +287,7 @@ class Search:
         draws = self.unknown_in(slots)
         if all(slot.free for slot in slots) and (outputs := self._telling(slots, draws)) is not None:
             widths = [width for width in WIDTHS if 2 * width < len(draws)] + [len(draws)] * (len(draws) <= MOST_COLUMNS)
-            links = (Linear(draws, outputs, None, width) for width in widths)
+            links = (Linear(draws, outputs, width) for width in widths)
             yield from (link for link in links if all(self._recovers(link, run) for run in range(STATES)))
 
     def _smooth(self, slots: list[Slot]) -> Iterator[Link]:
@@ -302,7 +300,7 @@ class Search:
         if (outputs := scored._telling(scored.slots_of(draws), draws)) is not None:
             ordinary = self.pilots.outputs[:ORDINARY, outputs]
             signed = (self.pilots.outputs[:, outputs] < 0).any(axis=0)
-            link = Smooth(draws, outputs, None, np.where(signed, ordinary.std(axis=0), np.abs(ordinary).min(axis=0)))
+            link = Smooth(draws, outputs, np.where(signed, ordinary.std(axis=0), np.abs(ordinary).min(axis=0)))
             if all(scored._recovers(link, run) for run in range(STATES)):
                 yield link
 
@@ -311,7 +309,7 @@ class Search:
         slots = [slot for slot in self.open_slots if slot.single and not slot.discrete]
         whole = [slot for slot in slots if np.isin(slot.indices, self._causes[stepped]).all()]
         if whole:
-            link = Threshold(*self._pairs(whole, stepped), None)
+            link = Threshold(*self._pairs(whole, stepped))
             yield self.after([link])._watched_if_so(link)
 
     def _watched_if_so(self, link: Threshold) -> Threshold:

@@ -5,7 +5,7 @@ into `values` the draws that give the `wanted` numbers, and returns what must be
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +62,7 @@ class Link:
 
     draws: Indices
     outputs: Indices
-    fixed: Any
+    fixed: Any = field(default=None, kw_only=True)
 
     def measure(self, probe: Prober, values: Floats, wanted: Floats) -> Any:
         """Find how the outputs follow from the draws, when all other draws have these values."""

@@ -148,11 +148,12 @@ def _sight(history: History) -> _Sighting:
     read = [name for name in differing(now, fresh) if _is_read(history.context, state, name, [start, now])]
     read = [name for name in read if not _lags_beside_the_state(state.params, start.get(name), now[name], fresh[name])]
     aside = [] if moved(history.case.params, state.params) else differing(start, now)
-    if not read:
+    if read:  # the state itself is held in another form, and then so is all that is computed from it
+        forms = read + wrong
+    else:
         forms = [name for name in wrong if is_whole(now[name]) and _rearranged(now[name], fresh[name])]
-        return _Sighting(history, now, fresh, changed, wrong, forms, aside, surplus=False)
-    # The state itself is held in another form, and then so is all that is computed from it.
-    return _Sighting(history, now, fresh, changed, wrong, read + wrong, aside, _is_surplus(read, now, fresh))
+    surplus = not all(is_whole(now[name]) or _rearranged(now[name], fresh[name]) for name in read)
+    return _Sighting(history, now, fresh, changed, wrong, forms, aside, surplus)
 
 
 def _lags_beside_the_state(params: Params, start: Any, now: Any, fresh: Any) -> bool:
@@ -166,10 +167,6 @@ def _lags_beside_the_state(params: Params, start: Any, now: Any, fresh: Any) -> 
     differs, follows = (~np.isclose(values, theirs, rtol=GATHERED_ROUNDING, atol=0) for values in (ours, first))
     is_state = np.isin(theirs, state[state != np.rint(state)])
     return bool(np.any(is_state & follows) and not np.any(differs & (is_state | ~follows)))
-
-
-def _is_surplus(names: Sequence[str], now: dict[str, Any], fresh: dict[str, Any]) -> bool:
-    return not all(is_whole(now[name]) or _rearranged(now[name], fresh[name]) for name in names)
 
 
 def _is_read(context: Context, state: Case, name: str, donors: Sequence[dict[str, Any]]) -> bool:

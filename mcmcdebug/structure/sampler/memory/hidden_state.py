@@ -50,11 +50,7 @@ class HiddenState:
         """Whatever depends on the chain's history and steers later moves, as a step size that adapts does."""
         if not self.has_object or self.random:
             return self.tuned
-        return (
-            *self.tuned,
-            *self._caches.forms,
-            *self.context.once(_steering, self.seeded, range(CASES), SWEEPS_AFTER),
-        )
+        return self.tuned + self._caches.forms + self.context.once(_steering, self.seeded, range(CASES), SWEEPS_AFTER)
 
     @property
     def may_excuse(self) -> bool:

@@ -146,9 +146,9 @@ def _without_records(moment: Moment, through: Sequence[Any]) -> Moment:
 
 
 def _is_long(value: Any) -> bool:
-    return (
-        isinstance(value, list | np.ndarray) and (len(value) if isinstance(value, list) else value.size) > MOST_MOMENTS
-    )
+    if isinstance(value, list):
+        return len(value) > MOST_MOMENTS
+    return isinstance(value, np.ndarray) and value.size > MOST_MOMENTS
 
 
 def _names(moments: Sequence[Moment]) -> list[Any]:

@@ -89,9 +89,8 @@ def left_by_a_swap(context: Context) -> Swap | None:
                 chain.step(update, rng)
                 before, after = after, {name: _rows(held(chain).get(name)) for name in names}
                 for ladder, left in product(ladders, names):
-                    if any(
-                        _stayed(before[left], after[left], *pair) for pair in _traded(before[ladder], after[ladder])
-                    ):
+                    traded = _traded(before[ladder], after[ladder])
+                    if any(_stayed(before[left], after[left], *pair) for pair in traded):
                         return Swap(update.name, ladder, left)
     return None
 
@@ -106,11 +105,8 @@ def _holds_replicas(value: Any, params: Params) -> bool:
 
 def _rows(value: Any) -> Floats | None:
     """Return a row of numbers for each entry."""
-    if (
-        not isinstance(value, list | np.ndarray)
-        or getattr(value, "ndim", 1) == 0
-        or not 2 <= len(value) <= MOST_REPLICAS
-    ):
+    has_entries = isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) > 0
+    if not has_entries or not 2 <= len(value) <= MOST_REPLICAS:
         return None
     rows = [flatten(entry) for entry in value]
     return np.array(rows) if len({row.size for row in rows}) == 1 else None

@@ -1,7 +1,6 @@
 """Look for a weighted sum of coordinates that no sweep ever changes. Each coordinate may move, and yet not freely."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,60 +31,19 @@ class Conserved(NamedTuple):
     proved: bool
 
 
-class _Term(NamedTuple):
-    variable: Variable
-    at: int
-    weight: float
-
-
-@dataclass(frozen=True)
-class _Scale:
-    """The coordinates of some variables, as they are or with the positive ones as `logs`."""
-
-    variables: Sequence[Variable]
-    logs: bool
-
-    def steps(self, states: Sequence[Params]) -> Floats:
-        """Return the change in each coordinate (columns) from each state to the next (rows)."""
-        columns = []
-        for variable in self.variables:
-            values = np.array([flatten(state[variable.name]) for state in states])
-            columns.append(np.log(values) if self._logged(variable) else values)
-        return np.diff(np.hstack(columns), axis=0)
-
-    def terms(self, weights: Floats) -> list[_Term]:
-        """Return the coordinates that have a part in a sum, with their weights."""
-        weights = weights / weights[np.argmax(np.abs(weights))]
-        places = [(variable, index) for variable in self.variables for index in range(variable.size)]
-        return [_Term(*places[i], float(weights[i])) for i in np.flatnonzero(np.abs(weights) > LEAST_WEIGHT)]
-
-    def formula(self, terms: Sequence[_Term]) -> str:
-        """Write a sum in the user's names."""
-        words = []
-        for variable, index, weight in terms[:MOST_TERMS]:
-            name = coordinate(variable.name, variable.shape or (), index)
-            words.append(f"{weight:+.2g} * log({name})" if self._logged(variable) else f"{weight:+.2g} * {name}")
-        if len(terms) > MOST_TERMS:
-            words.append("...")
-        return " ".join(words)
-
-    def _logged(self, variable: Variable) -> bool:
-        return self.logs and variable.floor is not None
-
-
 def conserved(context: Context, prior: PriorSample, moving: Collection[str]) -> Conserved | None:
     """Return such a sum, of the values or of the logs of positive ones. Every coordinate of `moving` moves."""
     variables = _candidates(context, prior, moving)
     size = sum(variable.size for variable in variables)
     if size < 2:
         return None
-    scales, case = [_Scale(variables, logs) for logs in (False, True)], prior.finite_cases[0]
-    states = _run_while_flat(context, case, scales, size)
-    for scale in scales:
-        steps = scale.steps(states)
+    case = prior.finite_cases[0]
+    states = _run_while_flat(context, case, variables, size)
+    for logs in (False, True):
+        steps = _steps(states, variables, logs)
         weights = _flat_direction(steps)
         if weights is not None and np.count_nonzero(steps, axis=0).min() >= MOVES_EACH * size:
-            return _described(context, case, scale, scale.terms(weights))
+            return _described(context, case, variables, weights, logs)
     return None
 
 
@@ -99,15 +57,24 @@ def _candidates(context: Context, prior: PriorSample, moving: Collection[str]) -
     return [v for v in variables if ranks[v.name] != "bound" and not tied_to_data(context, v.name)]
 
 
-def _run_while_flat(context: Context, case: Case, scales: Sequence[_Scale], size: int) -> list[Params]:
+def _run_while_flat(context: Context, case: Case, variables: Sequence[Variable], size: int) -> list[Params]:
     """Run a chain, for twice as long each time, until its moves span every direction or it is a long run."""
     rng, chain = context.rng("conservation"), context.user.fresh(case)
     states = [chain.params()]
     while len(states) <= LONG_RUN:
         states += chain.states(rng, len(states) + 2 * size)
-        if all(_flat_direction(scale.steps(states)) is None for scale in scales):
+        if all(_flat_direction(_steps(states, variables, logs)) is None for logs in (False, True)):
             break
     return states
+
+
+def _steps(states: Sequence[Params], variables: Sequence[Variable], logs: bool) -> Floats:
+    """Return the change in each coordinate (columns) from each state to the next, with positive ones as `logs`."""
+    columns = []
+    for variable in variables:
+        values = np.array([flatten(state[variable.name]) for state in states])
+        columns.append(np.log(values) if logs and variable.floor is not None else values)
+    return np.diff(np.hstack(columns), axis=0)
 
 
 def _flat_direction(steps: Floats) -> Floats | None:
@@ -118,11 +85,20 @@ def _flat_direction(steps: Floats) -> Floats | None:
     return directions[-1] / scale if singular[-1] <= FLAT * singular[0] else None
 
 
-def _described(context: Context, case: Case, scale: _Scale, terms: Sequence[_Term]) -> Conserved | None:
-    """Describe the sum, unless it is ``log_joint`` itself that holds it still."""
+def _described(context: Context, case: Case, among: list[Variable], weights: Floats, logs: bool) -> Conserved | None:
+    """Write the sum in the user's names, unless it is ``log_joint`` itself that holds it still."""
+    weights = weights / weights[np.argmax(np.abs(weights))]
+    places = [(variable, index) for variable in among for index in range(variable.size)]
+    terms = [(*places[i], weights[i]) for i in np.flatnonzero(np.abs(weights) > LEAST_WEIGHT)]
     variable, index, _ = terms[0]
     if context.user.model.log_joint is not None and not context.user.in_support(*variable.nudged(case, index, NUDGE)):
         return None
-    involved = tuple(dict.fromkeys(term.variable.name for term in terms))
+    words = []
+    for variable, index, weight in terms[:MOST_TERMS]:
+        name = coordinate(variable.name, variable.shape or (), index)
+        words.append(f"{weight:+.2g} * " + (f"log({name})" if logs and variable.floor is not None else name))
+    if len(terms) > MOST_TERMS:
+        words.append("...")
+    involved = tuple(dict.fromkeys(variable.name for variable, *_ in terms))
     ranks = context.once(independent)
-    return Conserved(involved, scale.formula(terms), all(ranks[name] == "free" for name in involved))
+    return Conserved(involved, " ".join(words), all(ranks[name] == "free" for name in involved))
