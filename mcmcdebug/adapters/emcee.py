@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -64,22 +65,34 @@ def from_emcee(
         raise UsageError(f"warmup must be 0 or more and thin 1 or more, not {warmup} and {thin}")
     # A backend would carry draws from one data set into the next, and to reset it could erase the user's saved run.
     options.pop("backend", None)
+    return WholeRun(_Fit(log_prob, model, layout, init, walkers, warmup, thin, options))
 
-    def fit(data: Any, draws: int, rng: np.random.Generator) -> Draws:
+
+@dataclass(frozen=True)
+class _Fit:
+    func: Callable[[Floats, Any], Any]  # as in functools.partial, so that a finding shows the source of log_prob
+    model: Model
+    layout: Layout
+    init: Callable[[Any, np.random.Generator], Params] | None
+    walkers: int
+    warmup: int
+    thin: int
+    options: dict[str, Any]
+
+    def __call__(self, data: Any, draws: int, rng: np.random.Generator) -> Draws:
         emcee = library("emcee")
-        starts = [delegate(init, data, rng) if init else delegate(model.simulator, rng)[0] for _ in range(walkers)]
-        state = emcee.State([layout.flatten(start) for start in starts], random_state=_stream(rng).get_state())
+        starts = [self._start(data, rng) for _ in range(self.walkers)]
+        state = emcee.State([self.layout.flatten(start) for start in starts], random_state=_stream(rng).get_state())
         # A move may keep state, which must not pass from one fit to the next.
-        fresh = options | {"moves": copy.deepcopy(options.get("moves"))}
-        sampler = emcee.EnsembleSampler(walkers, layout.size, log_prob, args=(data,), **fresh)
-        if warmup:
-            state = delegate(sampler.run_mcmc, state, warmup, store=False)
-        delegate(sampler.run_mcmc, state, draws, thin_by=thin, skip_initial_state_check=warmup > 0)
-        return Draws(layout.unflatten(sampler.get_chain().swapaxes(0, 1)), sampler.get_log_prob().T)
+        options = self.options | {"moves": copy.deepcopy(self.options.get("moves"))}
+        sampler = emcee.EnsembleSampler(self.walkers, self.layout.size, self.func, args=(data,), **options)
+        if self.warmup:
+            state = delegate(sampler.run_mcmc, state, self.warmup, store=False)
+        delegate(sampler.run_mcmc, state, draws, thin_by=self.thin, skip_initial_state_check=self.warmup > 0)
+        return Draws(self.layout.unflatten(sampler.get_chain().swapaxes(0, 1)), sampler.get_log_prob().T)
 
-    # As in functools.partial, so that a finding shows the source of log_prob.
-    fit.func = log_prob  # type: ignore[attr-defined]
-    return WholeRun(fit)
+    def _start(self, data: Any, rng: np.random.Generator) -> Params:
+        return delegate(self.init, data, rng) if self.init else delegate(self.model.simulator, rng)[0]
 
 
 def emcee_kernel(move: Any) -> Callable[[Callable[[Floats], Any], Floats, np.random.Generator], Floats]:

@@ -118,7 +118,7 @@ class Experiments:
 
     def lines(self, log: Iterable[Seen]) -> set[Line]:
         """Return the lines that ran."""
-        return set(map(self.line, log))
+        return set(map(self.line, {seen.number: seen for seen in log}.values()))
 
     def sites(self, log: Sequence[Seen]) -> list[Site]:
         """Return the largest expressions in a run that are sites, in the order in which they first had a value."""
