@@ -260,11 +260,9 @@ def _doubt(auditor: Auditor, proof: Trial) -> str | None:
         return "it carries hidden state from call to call"
     if any(structure.prior.variables[name].canonical for name in group.variables) and context.user.simulated:
         return "its labels may be numbered in any way"
-    forms, model = context.user.forms, context.user.model
-    if gap := model.gap(group.variables, or_doubt=True):
+    if gap := context.user.model.gap(group.variables, or_doubt=True):
         return gap
-    if model.lacks == "log_joint" and any(move.x.shape != move.y.shape for move in proof.moves):
-        return "it changes the size of the state, whose parts it may keep in another order than `simulate` does"
+    forms = context.user.forms
     if any(name in forms.unordered or name in forms.unsigned for name in group.variables):
         return "it fixes the labels or signs by a convention"
     others = [name for name in structure.prior.variables if name not in (*group.variables, *forms.moved_along)]

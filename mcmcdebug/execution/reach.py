@@ -197,10 +197,10 @@ def private_streams(functions: Collection[Any]) -> list[Stream]:
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
-    """Yield the code of every function that is defined inside, at any depth."""
+    """Yield some code, and that of every function that is defined inside, at any depth."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield constant
             yield from codes_in(constant)
 
 
@@ -240,4 +240,4 @@ def _wrapped_in(value: Any) -> list[Any]:
 
 def names_in(code: CodeType) -> list[str]:
     """Return the globals and the attributes that some code names, at any depth."""
-    return list(dict.fromkeys(name for part in (code, *codes_in(code)) for name in part.co_names))
+    return list(dict.fromkeys(name for part in codes_in(code) for name in part.co_names))

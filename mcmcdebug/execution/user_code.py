@@ -65,10 +65,10 @@ class UserCode(Calls):
         floats = (leaf for leaf in leaves(case.data) if leaf.dtype == np.float64)
         return any(np.abs(leaf).max(initial=0.0) > HUGE for leaf in floats) and not self.in_support(*case)
 
-    def init(self, data: Any, rng: np.random.Generator, size: int | None = None) -> Params:
+    def init(self, data: Any, rng: np.random.Generator) -> Params:
         """Return a starting state: the user's, or the params of a fresh simulation."""
         if not isinstance(self.sampler, Sampler) or self.sampler.init is None:
-            return self.simulate(rng, size).params
+            return self.simulate(rng).params
         params = self.call("sampler", self.sampler.init, None, data, clone(data), rng)
         if not isinstance(params, Mapping):
             raise UsageError(f"init must return a dict of params, but returned {described(params)}")

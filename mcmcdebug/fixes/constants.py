@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.execution.reach import codes_in
+from mcmcdebug.execution.reach import names_in
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.source.syntax import FUNCTIONS, reads
 from mcmcdebug.source.text import Text
@@ -29,8 +29,8 @@ def other_constants(user: UserCode, read: Collection[str]) -> Iterator[set[str]]
         return
     variables, body = function.__globals__, Text.of(code.co_filename).tree.body  # type: ignore[union-attr]
     at_import = set().union(*(_read_at_import(statement) for statement in body))
-    used = {name for part in (code, *codes_in(code)) for name in part.co_names}
-    shared = sorted(name for name in used - at_import if name in read and _holds_floats(variables.get(name)))
+    used = set(names_in(code)) - at_import
+    shared = sorted(name for name in used if name in read and _holds_floats(variables.get(name)))
     before = {name: variables[name] for name in shared}
     try:
         variables.update({name: value * FACTOR**power for power, (name, value) in enumerate(before.items(), 1)})

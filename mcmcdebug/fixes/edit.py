@@ -39,7 +39,7 @@ class Edit:
     @property
     def line(self) -> Line:
         """Where it begins."""
-        return Line(self.text.file, self.node.lineno)
+        return self.text.line(self.node)
 
     def within(self, outer: ast.expr) -> str:
         """Return the edited text of an expression that holds the node."""

@@ -264,8 +264,7 @@ class Opener:
         if self.cases[0].params:
             return self._of(self.cases[0].params)
         code = getattr(unwrapped(self.model.log_joint), "__code__", None)
-        codes = [] if code is None else [code, *codes_in(code)]
-        constants = [constant for part in codes for constant in part.co_consts]
+        constants = [constant for part in codes_in(code) for constant in part.co_consts] if code else []
         words = [constant for constant in constants if isinstance(constant, str) and constant.isidentifier()]
         return [self._one(name) for name in dict.fromkeys([*self.names, *words])]
 

@@ -46,7 +46,7 @@ class Coverage:
         log, expressions = self._log(group, 0), self.experiments.watcher.expressions
         own = {line for update in group.updates for line in self.written_on(update)}
         ran = {seen.number: expressions[seen.number] for seen in log}
-        inside = [(text, node) for text, node in ran.values() if Line(text.file, node.lineno) in own]
+        inside = [(text, node) for text, node in ran.values() if text.line(node) in own]
         scopes = {text.scope(node) for text, node in inside[:1]}
         statements = {
             number: text.statement(node) for number, (text, node) in ran.items() if text.scope(node) in scopes

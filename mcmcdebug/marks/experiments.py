@@ -47,7 +47,7 @@ class Site:
     @property
     def line(self) -> Line:
         """Where it begins."""
-        return Line(self.text.file, self.node.lineno)
+        return self.text.line(self.node)
 
     @property
     def is_one_number(self) -> bool:
@@ -114,7 +114,7 @@ class Experiments:
     def line(self, seen: Seen) -> Line:
         """Return the line of the expression that had a value."""
         text, node = self.watcher.expressions[seen.number]
-        return Line(text.file, node.lineno)
+        return text.line(node)
 
     def lines(self, log: Iterable[Seen]) -> set[Line]:
         """Return the lines that ran."""

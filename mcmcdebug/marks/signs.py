@@ -8,7 +8,6 @@ from mcmcdebug.core.marks import Line
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.signatures import name_of, unwrapped
 from mcmcdebug.core.values import Case, clone, leaves
-from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.marks.experiments import Site
 from mcmcdebug.marks.ranking import Marks
 from mcmcdebug.source import syntax
@@ -22,7 +21,7 @@ _GREEDY = frozenset({"argmax", "argmin", "nanargmax", "idxmax"})
 
 def without_chance(ran: Sequence[Expression]) -> Marks:
     """Mark what keeps a step from being random: a seed, or the likeliest value in place of a draw."""
-    calls = [(Line(text.file, node.lineno), node) for text, node in ran if isinstance(node, ast.Call)]
+    calls = [(text.line(node), node) for text, node in ran if isinstance(node, ast.Call)]
     seeds = {line: "seeds a generator in every call" for line, c in calls if syntax.last_name(c) in _SEEDING and c.args}
     greedy = {
         line: "takes the likeliest value, and makes no draw" for line, c in calls if syntax.last_name(c) in _GREEDY
@@ -30,7 +29,7 @@ def without_chance(ran: Sequence[Expression]) -> Marks:
     return seeds or greedy
 
 
-def writing_data(user: UserCode, case: Case, step: Callable[[Case], object]) -> Marks:
+def writing_data(case: Case, step: Callable[[Case], object]) -> Marks:
     """Mark the line that fails once the data are read-only, if one does and did not before."""
     locked = clone(case.data)
     for leaf in leaves(locked):
@@ -52,7 +51,7 @@ def picking_coordinates(ran: Sequence[Expression]) -> Marks:
                 index = syntax.reads(target.slice)
                 setting = (s for t, s in _statements(ran) if t is text and text.scope(s) is text.scope(statement))
                 sources = [other for other in setting if index & set().union(*map(syntax.binds, _targets(other)))]
-                marks |= {Line(text.file, s.lineno): "picks the coordinates to set" for s in sources or [statement]}
+                marks |= {text.line(s): "picks the coordinates to set" for s in sources or [statement]}
     return marks
 
 
@@ -60,7 +59,7 @@ def setting(ran: Sequence[Expression], variables: Collection[str], caches: Colle
     """Mark the statements that give some variables their new values, those that set a cache too coming last."""
     alone, both = Marks(), Marks()
     for text, statement in _statements(ran):
-        held, line = set(map(syntax.last_name, _targets(statement))), Line(text.file, statement.lineno)
+        held, line = set(map(syntax.last_name, _targets(statement))), text.line(statement)
         if held.isdisjoint(variables):
             continue
         if held.isdisjoint(caches):
@@ -73,7 +72,7 @@ def setting(ran: Sequence[Expression], variables: Collection[str], caches: Colle
 def reading(ran: Sequence[Expression], copies: Collection[str]) -> Marks:
     """Mark the statements that use some attributes which are never brought up to date, and that do not set them."""
     unset = set(copies) - _stored(ran)
-    found = (Line(text.file, text.statement(node).lineno) for text, node in ran if syntax.last_name(node) in unset)
+    found = (text.line(text.statement(node)) for text, node in ran if syntax.last_name(node) in unset)
     return dict.fromkeys(found, "uses a copy that is never brought up to date")
 
 
@@ -93,7 +92,7 @@ def left_stale(set_up: Sequence[Site], wrong: Sequence[ast.expr], ran: Sequence[
             statements = _statements(ran)
             judging = [(t, s) for t, s in statements if isinstance(s, ast.If) and syntax.calls(s.test)]
             kept_up = [(t, s) for t, s in statements if isinstance(s, ast.AugAssign)]
-            marks = {Line(t.file, s.lineno): f"leaves `{min(held)}` as it was" for t, s in judging[-1:] or kept_up[-1:]}
+            marks = {t.line(s): f"leaves `{min(held)}` as it was" for t, s in judging[-1:] or kept_up[-1:]}
             return marks | {site.line: "is worked out once, from a state that then changes"}
     return {}
 
@@ -108,13 +107,13 @@ def overwritten(wrong: Sequence[ast.expr], ran: Sequence[Expression]) -> Marks:
             later = body[body.index(statement) + 1 :] if statement in body else []
             after = next((other for other in later if held & (syntax.reads(other) | syntax.binds(other))), None)
             if isinstance(after, ast.Assign) and not held & syntax.reads(after):
-                marks[Line(text.file, after.lineno)] = f"overwrites a `{min(held)}` that was never used"
+                marks[text.line(after)] = f"overwrites a `{min(held)}` that was never used"
     return marks
 
 
 def proposing(ran: Sequence[Expression], draws: Collection[ast.expr]) -> Marks:
     """Mark the draws of a step that leaves the support: the one that goes there, and any that should refuse it."""
-    lines = list(dict.fromkeys(Line(text.file, node.lineno) for text, node in ran if node in draws))
+    lines = list(dict.fromkeys(text.line(node) for text, node in ran if node in draws))
     reasons = ["draws the value that is outside the support", "lets it through"]
     return dict(zip(lines, reasons, strict=False)) if len(lines) <= len(reasons) else {}
 
@@ -135,7 +134,7 @@ def swapping(ran: Sequence[Expression], is_array: Callable[[ast.expr], bool]) ->
         is_swap = len(values) == 2 and list(map(ast.unparse, targets)) == list(map(ast.unparse, values[::-1]))
         of_views = is_swap and all(isinstance(value, ast.Subscript) and is_array(value) for value in values)
         if of_views or sides[at][::-1] in sides[at + 1 : at + 2]:
-            marks[Line(text.file, statement.lineno)] = "overwrites one of the two values before it is copied"
+            marks[text.line(statement)] = "overwrites one of the two values before it is copied"
     return marks
 
 
@@ -145,7 +144,7 @@ def retrying(ran: Sequence[Expression]) -> Marks:
     for text, node in ran:
         is_own = isinstance(node, ast.Call) and syntax.last_name(node) == getattr(text.scope(node), "name", None)
         if is_own and syntax.reads(node) - {syntax.root(node)} <= syntax.parameters(text.scope(node)):
-            marks[Line(text.file, node.lineno)] = "tries again, where a refused move must stay put"
+            marks[text.line(node)] = "tries again, where a refused move must stay put"
     return marks
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mcmcdebug.core.results import Plot, Series
+from mcmcdebug.core.results import Entry, Plot, Series
 from mcmcdebug.core.values import quoted
 from mcmcdebug.montecarlo.replicates import Sample
 from mcmcdebug.montecarlo.sequential import POWER_MARGIN, RIVAL_Z, Decision, least_drifts
@@ -75,6 +75,13 @@ def evidence(decision: Decision) -> tuple[str, ...]:
     facts, *more = (phrase(*drift) for drift in found)
     facts += "".join(f", and {fact.removeprefix(f'{found[0][0].subject} comes out ')}" for fact in more)
     return (f"after {decision.fresh.arm.label}, {facts} ({certainty(decision)})",)
+
+
+def unproved(subject: str, decision: Decision) -> Entry:
+    """Record a drift that ``fades``, or one that is only ``suspect``."""
+    if decision.result == "fades":
+        return Entry(subject, "passed", "a bias after a short burn-in fades after a longer one")
+    return Entry(subject, "inconclusive", f"{evidence(decision)[0]}, which takes more effort to confirm")
 
 
 def parts_of_sum(decision: Decision) -> str:

@@ -197,7 +197,7 @@ class _Step:
             self.trials = self.experiments.tried(self._outside) or ()
             return {} if self.trials else signs.proposing(coverage.of_step(self.group), coverage.draws)
         if seen.error and fault.code == Code.UNUSABLE:
-            return signs.writing_data(self.context.user, coverage.cases[0], lambda case: coverage.run(self.group, case))
+            return signs.writing_data(coverage.cases[0], lambda case: coverage.run(self.group, case))
         ran = coverage.of_step(self.group)
         if (seen.deterministic or seen.reseeds or not seen.varied) and (marks := signs.without_chance(ran)):
             return marks

@@ -44,7 +44,7 @@ def _origin(
             if not (setting := [node for node in earlier if changes(node) & bad]):
                 break  # it was passed in
             statement = setting[-1]
-            earlier, found = earlier[: earlier.index(statement)], Line(text.file, statement.lineno)
+            earlier, found = earlier[: earlier.index(statement)], text.line(statement)
     return found
 
 

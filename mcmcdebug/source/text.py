@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
-from mcmcdebug.core.marks import parsed
+from mcmcdebug.core.marks import Line, parsed
 
 Function = ast.FunctionDef | ast.Lambda
 
@@ -39,6 +39,10 @@ class Text:
         while node in self.parents:
             node = self.parents[node]
             yield node
+
+    def line(self, node: ast.expr | ast.stmt) -> Line:
+        """Return the line on which a node begins."""
+        return Line(self.file, node.lineno)
 
     def scope(self, node: ast.AST) -> Function | ast.Module:
         """Return the function that a node lies in, or else the module."""

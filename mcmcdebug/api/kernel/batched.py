@@ -213,10 +213,8 @@ def _conclusion(
     if decision.result == "clear":
         claim = power.claim(reaches(decision.screens, chosen, whole_numbers=whole_numbers), _spent(decision), sd="sd")
         yield Entry(case.name, "passed", claim)
-    elif decision.result == "fades":
-        yield Entry(case.name, "passed", "a bias after a short burn-in fades after a longer one")
-    elif decision.result == "suspect":
-        yield Entry(case.name, "inconclusive", f"{describe.evidence(decision)[0]}, which takes more effort to confirm")
+    elif decision.result != "confirmed":
+        yield describe.unproved(case.name, decision)
     else:
         yield Entry(case.name, "failed", describe.evidence(decision)[0])
         yield _wrong_law(case, decision)

@@ -133,10 +133,8 @@ def _records(context: Context, decision: Decision, group: UpdateGroup, *, stands
     """Yield an entry, and a comparison if the test settled anything. Unless it `stands`, a drift is only a lead."""
     if decision.result == "clear":
         yield from _found_nothing(context, decision.screens, group)
-    elif decision.result == "fades":
-        yield Entry(group.name, "passed", "a bias after a short burn-in fades after a longer one")
-    elif decision.result == "suspect":
-        yield Entry(group.name, "inconclusive", f"{describe.evidence(decision)[0]}, which takes more effort to confirm")
+    elif decision.result != "confirmed":
+        yield describe.unproved(group.name, decision)
     else:
         assert decision.fresh is not None
         seen = leads.drifting(decision, group.name, group.variables)

@@ -141,7 +141,7 @@ def _by_sweeps(context: Context, lead: Lead, whole: UpdateGroup) -> Ruling:
     if decision.result == "confirmed":
         return Ruling("confirmed", test=drifting(decision, lead.group.name, lead.variables))
     if decision.result == "suspect":
-        return Ruling("open", f"{describe.evidence(decision)[0]}, which takes more effort to confirm")
+        return Ruling("open", describe.unproved(whole.name, decision).text)
     return Ruling("cleared", f"the whole showed no drift in {sum(map(len, decision.screens)):,} simulations")
 
 

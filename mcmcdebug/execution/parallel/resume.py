@@ -166,7 +166,7 @@ def _instructions(code: CodeType) -> str:
         plain = (value for value in part.co_consts if not isinstance(value, CodeType))
         return [repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value) for value in plain]
 
-    return repr([(part.co_code, part.co_names, constants(part)) for part in (code, *codes_in(code))])
+    return repr([(part.co_code, part.co_names, constants(part)) for part in codes_in(code)])
 
 
 def _file_of(value: Any) -> str:
@@ -193,7 +193,7 @@ def _imported_by(code: CodeType) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _names_imported(code: CodeType) -> frozenset[str]:
-    steps = (step for part in (code, *codes_in(code)) for step in dis.get_instructions(part))
+    steps = (step for part in codes_in(code) for step in dis.get_instructions(part))
     return frozenset(step.argval for step in steps if step.opname in ("IMPORT_NAME", "IMPORT_FROM") and step.argval)
 
 
