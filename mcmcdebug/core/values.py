@@ -143,6 +143,12 @@ def same(a: Any, b: Any, *, rtol: float = 0.0) -> bool:
     return rtol > 0 and bool(np.allclose(x, y, rtol=0, atol=rtol * largest, equal_nan=True))
 
 
+def differs(old: Floats, new: Floats, rtol: float = 0.0) -> NDArray[np.bool_]:
+    """Tell which numbers have changed by `rtol` of their size or more. NaN is the same as NaN."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray((old != new) & ~(np.abs(new - old) < rtol * np.abs(old)) & ~(np.isnan(old) & np.isnan(new)))
+
+
 def alike(a: Any, b: Any) -> bool:
     """Tell whether two things that a sampler holds are the same but for rounding. They may be flags or histories."""
     if a is b or isinstance(a, str) or isinstance(b, str):

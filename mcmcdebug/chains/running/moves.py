@@ -12,7 +12,7 @@ from scipy.special import ndtr, stdtr, stdtrit
 
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
-from mcmcdebug.core.values import ROUNDING_64, Case, Floats, Params, clone, flatten, with_values
+from mcmcdebug.core.values import ROUNDING_64, Case, Floats, Params, clone, differs, flatten, with_values
 from mcmcdebug.execution.user_code import UserCode
 
 # On a normal target in d dimensions, the best random walk has steps of this many sd over sqrt(d).
@@ -66,11 +66,11 @@ class Tally:
                 self.resized.add(name)
                 self.counts[name].append(1)
                 continue
-            changed = (old != new) & ~(np.abs(new - old) < ROUNDING_64 * np.abs(old))  # rounding is no move
+            changed = differs(old, new, ROUNDING_64)
             self.counts[name].append(count := int(np.count_nonzero(changed)))
             if count:
                 moved = True
-                self.jumps[name] += float((new - old) @ (new - old))
+                self.jumps[name] += float(np.square(new[changed] - old[changed]).sum())
                 self.touched[name, old.size] = changed | self.touched.get((name, old.size), False)
         if moved and len(self.steps) < SAMPLES:
             self.steps.append(step)

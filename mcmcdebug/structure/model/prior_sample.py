@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mcmcdebug.core.errors import RaggedParams, Skip, UsageError, UserCodeError
 from mcmcdebug.core.model import Given, KnownModel, ReadOffModel
-from mcmcdebug.core.values import ROUNDING, Case, Floats, as_array, flatten, quoted, same
+from mcmcdebug.core.values import ROUNDING, Case, Floats, as_array, differs, flatten, quoted, same
 from mcmcdebug.execution.context import Context, Inference
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.model import vague
@@ -55,9 +55,7 @@ class Variable:
     @cached_property
     def varies(self) -> NDArray[np.bool_]:
         """For each coordinate, whether it differs between draws."""
-        first = self.draws[:1]
-        equal = (self.draws == first) | (np.isnan(self.draws) & np.isnan(first))
-        return np.asarray(~equal.all(axis=0))
+        return np.asarray(differs(self.draws[:1], self.draws).any(axis=0))
 
     @property
     def constant(self) -> bool:

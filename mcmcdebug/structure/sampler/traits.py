@@ -13,7 +13,7 @@ from mcmcdebug.core.boundary import is_users
 from mcmcdebug.core.errors import UserCodeError
 from mcmcdebug.core.sampler import Update
 from mcmcdebug.core.signatures import unwrapped
-from mcmcdebug.core.values import GATHERED_64, ROUNDING_64, Case, Params, flatten, same
+from mcmcdebug.core.values import GATHERED_64, ROUNDING_64, Case, Params, differs, flatten, same
 from mcmcdebug.execution.context import Context
 from mcmcdebug.structure.model.prior_sample import PriorSample, usual_sample
 
@@ -96,7 +96,7 @@ def changed(before: Any, after: Any) -> np.ndarray[Any, np.dtype[np.bool_]] | No
     old, new = flatten(before), flatten(after)
     if old.shape != new.shape:
         return None
-    return ~np.isclose(old, new, rtol=ROUNDING_64, atol=0, equal_nan=True)
+    return differs(old, new, ROUNDING_64)
 
 
 def _all_has_moved(traits: Mapping[str, UpdateTraits], expected: set[str]) -> bool:

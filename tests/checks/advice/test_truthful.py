@@ -30,6 +30,16 @@ def test_a_change_by_rounding_is_no_accepted_move():
     assert advice(model, md.Sampler([draw, lambda params, data, rng: {"v": rng.gamma(2)}]), "tuning") == {}
 
 
+@pytest.mark.parametrize("unused", [np.nan, np.inf])
+def test_an_unused_slot_is_no_accepted_move(unused):
+    def walk(params, data, rng):
+        new = params["x"] + [200 * rng.normal(), 0]
+        return {"x": new} if -rng.exponential() < (params["x"][0] ** 2 - new[0] ** 2) / 2 else {}
+
+    model = md.Model(lambda rng: ({"x": np.array([rng.normal(), unused])}, None), lambda p, _: -(p["x"][0] ** 2) / 2)
+    assert list(advice(model, md.Sampler([walk]), "tuning")) == ["step_size"]
+
+
 def now_and_then(params, data, rng):
     return {"x": rng.normal(3)} if rng.random() < 0.02 else {}
 

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcmcdebug.core.results import Table
-from mcmcdebug.core.values import Case, Floats, coordinate, flatten
+from mcmcdebug.core.values import Case, Floats, coordinate, differs, flatten
 from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.structure.model.density.comparison import Outcome
 from mcmcdebug.structure.model.density.density import SimulatedDensity
 from mcmcdebug.structure.model.density.moves import Pair
-from mcmcdebug.structure.model.density.pilot_runs import differs
 from mcmcdebug.structure.model.density.replay import Slot
 
 # A term accounts for the gaps if it leaves less than this share of them.

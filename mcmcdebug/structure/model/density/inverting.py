@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcmcdebug.core.differences import jacobian
-from mcmcdebug.core.values import Floats
+from mcmcdebug.core.values import Floats, differs
 from mcmcdebug.structure.model.density.links import (
     SCALES,
     STEP,
@@ -22,7 +22,7 @@ from mcmcdebug.structure.model.density.links import (
     Smooth,
     Threshold,
 )
-from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Pilots, differs
+from mcmcdebug.structure.model.density.pilot_runs import ORDINARY, Pilots
 from mcmcdebug.structure.model.density.replay import Indices, Prober, Replayer, Slot
 
 NONE, SEVERAL = -1, -2

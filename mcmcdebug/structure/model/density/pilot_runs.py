@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcmcdebug.core.marks import Line
-from mcmcdebug.core.values import Case, Floats, flatten, same
+from mcmcdebug.core.values import Case, Floats, differs, flatten, same
 from mcmcdebug.structure.model.density import weights
 from mcmcdebug.structure.model.density.outputs import Outputs
 from mcmcdebug.structure.model.density.replay import Declined, Form, Made, Pilot, Replayer, Slot, log_densities
@@ -151,11 +151,6 @@ def laid_out(slots: Sequence[Slot], run: Pilot) -> Row:
         scores[span][: draw.size] = draw.scores
         made.append(Made(draw, by_name[site], span))
     return Row(values, scores, log_densities(made, len(values)), drawn)
-
-
-def differs(a: Floats, b: Floats) -> NDArray[np.bool_]:
-    """Tell which numbers differ at all. NaN is the same as NaN."""
-    return np.asarray((a != b) & ~(np.isnan(a) & np.isnan(b)))
 
 
 def _runs(replayer: Replayer, seed: int, moderating: Moderating) -> list[Pilot]:
