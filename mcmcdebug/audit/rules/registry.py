@@ -1,9 +1,10 @@
 """The rules, in the order that they are tried. The first that gives a pass or a proof is used."""
 
-from mcmcdebug.audit.rules import balance, direct, matrix, odds, one_way, slices, steps
+from mcmcdebug.audit.rules import balance, direct, matrix, odds, one_way, shuffled, slices, steps
 
 RULES = (
     direct.RULE,
+    shuffled.RULE,
     *steps.RULES,
     slices.RULE,
     odds.RULE,
