@@ -94,9 +94,9 @@ class Model:
         return "log_joint" if self.log_joint is None else None
 
     @property
-    def quick_density(self) -> bool:
-        """Whether there is a `log_joint` that sampling tests can afford to call at every state."""
-        return self.log_joint is not None
+    def density_share(self) -> float:
+        """The share of their replicates at which sampling tests can afford to call `log_joint`."""
+        return float(self.log_joint is not None)
 
     def gap(self, names: Iterable[str], *, or_doubt: bool = False) -> str | None:
         """Say why `log_joint` is not the density in one of these variables, or with `or_doubt`, why it may not be."""
@@ -131,7 +131,7 @@ class ReadOffModel(Model):
     unread: Mapping[str, str] = field(default_factory=dict)
     unsure: Mapping[str, str] = field(default_factory=dict)
     states: Mapping[int | None, tuple[Case, ...]] = field(default_factory=dict, repr=False)
-    quick: bool = False
+    affordable: float = 0.0
 
     terms = Terms(density="simulate", implied="implied by simulate")
 
@@ -140,8 +140,8 @@ class ReadOffModel(Model):
         return "log_joint"
 
     @property
-    def quick_density(self) -> bool:
-        return self.quick and not self.is_partial
+    def density_share(self) -> float:
+        return 0.0 if self.is_partial else self.affordable
 
     @property
     def is_partial(self) -> bool:

@@ -155,13 +155,15 @@ def choose_statistics(
     scores: bool = True,
     whole_state: bool = True,
     ignores_data: bool = False,
+    share: float = 1.0,
 ) -> Statistics:
     """Choose and scale the statistics for a move of `variables`.
 
     Statistics ignore the order of the labels in `unordered` variables and the sign of `unsigned` ones, and those that
     the sampler fixes by convention. Without `whole_state` there are only those that need no calls of the user's code.
     Draws from the prior pass any test of the params alone, so one is added for a sampler that `ignores_data`. It is
-    not for others, which may hold some data out on purpose.
+    not for others, which may hold some data out on purpose. A slow log joint is a statistic only of an experiment
+    that has a small `share` of the replicates.
     """
     if whole_state:
         unordered, unsigned = {*unordered, *user.forms.unordered}, {*unsigned, *user.forms.unsigned}
@@ -171,7 +173,9 @@ def choose_statistics(
     draft = Statistics(summaries=summaries, products=_products(summaries), pinned=pinned)
     if whole_state and all(prior.variables[name].shape is not None for name in collapsed):
         scored = [name for name in variables if scores and name not in hidden]
-        draft = _with_density(user, prior, replace(draft, users=() if hidden else tuple(user.model.statistics)), scored)
+        draft = replace(draft, users=() if hidden else tuple(user.model.statistics))
+        if share <= user.model.density_share and not _fragile(user, prior):
+            draft = _with_density(user, prior, draft, scored)
     if not draft.log_joint and (whole_state or user.model.log_joint is None):
         draft = replace(draft, clusterings=tuple(name for name in variables if _labels_the_data(prior, name)))
     return _scaled(user, prior, replace(draft, tie=_tie(summaries, prior.cases)) if ignores_data else draft)
@@ -232,8 +236,6 @@ def _products(summaries: Sequence[Summary]) -> tuple[tuple[int, int], ...]:
 
 
 def _with_density(user: UserCode, prior: PriorSample, draft: Statistics, scored: Sequence[str]) -> Statistics:
-    if not user.model.quick_density or _fragile(user, prior):
-        return draft
     # Scores take many calls, and a density that replays `simulate` is never so quick.
     if user.model.lacks == "log_joint" or (user.forms.derived and user.forms.derived.read):
         return replace(draft, log_joint=True)

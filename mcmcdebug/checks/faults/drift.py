@@ -99,13 +99,15 @@ class Arms:
         arms = self.at(structure.prior, usual, late)
         if usual is USUAL and group.name != "sampler":
             arms += _jump_arms(context, structure.prior, group, arms[0])
+        if plan is USUAL and 0 < (share := context.user.model.density_share) < 1:
+            arms += self.at(structure.prior, [(usual[0][0], share * usual[0][1])], late, share)
         for prior in context.once(small_samples):
             if _survives(context, group, prior, late):
                 arms += self.at(prior, small, late)
         return arms
 
-    def at(self, prior: PriorSample, plan: Plan, late: tuple[Memory, ...] = ()) -> list[Arm]:
-        """Follow a plan at one size of the data."""
+    def at(self, prior: PriorSample, plan: Plan, late: tuple[Memory, ...] = (), scored: float = 1.0) -> list[Arm]:
+        """Follow a plan at one size of the data. It has the log joint if that can be afforded at the share `scored`."""
         context, group, structure = self.context, self.group, require_structure(self.context)
         is_sweep = group.name == "sampler"
         spent = context.once(momenta) if is_sweep else ()
@@ -117,6 +119,7 @@ class Arms:
             collapsed=(*structure.collapsed, *structure.bookkeeping, *spent),
             scores=self.scores,
             ignores_data=context.user.model.lacks == "log_joint" and context.once(sampler_ignores_data),
+            share=scored,
         )
         word = f"{'late ' if late else ''}{'sweep' if is_sweep else 'call'}"
         where = "" if prior.size is None else f" at data_size={prior.size}"

@@ -14,7 +14,7 @@ from mcmcdebug.montecarlo.replicates import Sample
 
 
 def reaches(screens: Sequence[Sample]) -> dict[str, Reach]:
-    """Return the reach in each coordinate that moved. Only the screens at the first one's data size count."""
+    """Return the reach in each coordinate that moved. Only screens of the first one's size and statistics count."""
     runs = _runs(screens)
     ways = [way for screen, _ in runs for way in _of_run(screen, _position_pulls(screen, runs))]
     for screen in screens:
@@ -27,7 +27,8 @@ def reaches(screens: Sequence[Sample]) -> dict[str, Reach]:
 
 def _runs(screens: Sequence[Sample]) -> list[tuple[Sample, GewekeExperiment]]:
     runs = [(s, s.arm.experiment) for s in screens if isinstance(s.arm.experiment, GewekeExperiment)]
-    return [(screen, experiment) for screen, experiment in runs if experiment.size == runs[0][1].size]
+    first = runs[0][1]
+    return [(screen, each) for screen, each in runs if (each.size, each.statistics) == (first.size, first.statistics)]
 
 
 def _position_pulls(screen: Sample, runs: Sequence[tuple[Sample, GewekeExperiment]]) -> Floats:

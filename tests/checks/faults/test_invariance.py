@@ -132,3 +132,23 @@ def test_a_gross_fault_in_any_update_is_found_before_the_others_are_sampled_at_l
     report = md.check(md.Model(simulate), sampler, only="invariance", fail_fast=True, rng=wrong)
     assert [finding.culprit for finding in report.findings if finding.severity == "fault"] == ["abc"[wrong]]
     assert report.cost.update_calls < REPLICATES / 2
+
+
+def tagged_words(rng):
+    emissions = rng.dirichlet(np.full(4, 0.7), size=2)
+    tags = np.array([rng.integers(2) for _ in range(12)])
+    return {"emissions": emissions, "tags": tags}, np.array([rng.choice(4, p=emissions[tag]) for tag in tags])
+
+
+@pytest.mark.parametrize(
+    ("swapped", "status"), [(True, "failed"), pytest.param(False, "passed", marks=pytest.mark.slow)]
+)
+def test_a_density_that_is_slow_to_read_off_still_ties_the_state_to_the_data(swapped, status):
+    """Swapping the tags' counts leaves the law of the emissions alone. Only the log joint can see it."""
+
+    def emissions(params, words, rng):
+        counts = [np.bincount(words[params["tags"] == tag ^ swapped], minlength=4) for tag in range(2)]
+        return {"emissions": np.array([rng.dirichlet(0.7 + each) for each in counts])}
+
+    found = entries(md.Model(tagged_words), md.Sampler([emissions], fixed=["tags"]))
+    assert found["emissions"].status == status

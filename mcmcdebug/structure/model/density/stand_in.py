@@ -20,7 +20,7 @@ from mcmcdebug.structure.model.prior_sample import DRAWS, PriorSample, small_sam
 
 # The checks evaluate it some thousands of times, and each call for random numbers takes about 30 microseconds.
 MOST_CALLS = 300
-# Sampling tests would evaluate it ten times as often again. They do without it if it takes more calls than this.
+# Sampling tests would evaluate it ten times as often again. If it takes more calls than this, only some replicates do.
 QUICK_CALLS = 6
 # Simulations with an ordinary generator, nearly all of which must get a finite density.
 TRIED, FINITE = 20, 0.9
@@ -69,7 +69,7 @@ def read_off(context: Context) -> ReadOffModel:
         unread=unread,
         unsure=unsure,
         states=states,
-        quick=calls <= QUICK_CALLS,
+        affordable=QUICK_CALLS / max(calls, QUICK_CALLS),
     )
 
 
