@@ -234,6 +234,7 @@ class Comparison:
         Where `source` is ``log_joint``'s, the lines of ``simulate`` that it is held against.
     hint
         Weights, by the name of a statistic, of the sum that should best show the difference to another experiment.
+        Where they agree, the sum that was watched.
     certain
         False where the disagreement could be an artefact of our own move.
     sampling_needed

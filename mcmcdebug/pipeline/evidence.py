@@ -129,7 +129,8 @@ class Evidence:
             if subject.disagreements and not subject.matches_neither and not self.model_disagreements:
                 for variable in subject.facts.variables:
                     yield Request(Sides.DENSITY_AND_SIMULATE, variable, hints[0] if hints else {})
-            hints += self._model_hints(subject)
+            watched = [c.hint for c in subject.versus_simulate if c.agrees and c.hint]
+            hints = [hint for hint in (*hints, *self._model_hints(subject)) if hint not in watched]
             if hints and subject.matches_simulate:
                 yield Request(Sides.SAMPLER_AND_SIMULATE, subject.name, hints[0])
 

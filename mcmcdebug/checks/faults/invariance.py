@@ -169,7 +169,7 @@ def _found_nothing(context: Context, screens: Sequence[Sample], group: UpdateGro
         yield Entry(group.name, status, f"it changed nothing that we measure in {simulations}, so it was not tested")
     else:
         yield Entry(group.name, "passed", power.claim(reaches(screens), simulations))
-        yield Comparison(subject=group.name, variables=group.variables, agrees=True)
+        yield Comparison(subject=group.name, variables=group.variables, agrees=True, hint=dict(screens[0].hint))
 
 
 def _sampling_needed(context: Context) -> dict[str, float]:
@@ -195,6 +195,9 @@ def _decide(context: Context, group: UpdateGroup, hint: Mapping[str, float] | No
     elif hint is None and not placing and context.has_fault:
         shares = [min(share, AFTER_FAULT) for share in shares]
     budget = context.settings.scaled(REPLICATES * max(shares))
+    # What the audit has doubted is watched from the start, which spares a second look.
+    doubts = (c.hint for c in context.records(Comparison) if c.subject == group.name and c.agrees is None)
+    hint = hint or next(filter(None, doubts), None)
     return drift_test(context, group, budget, name, hint, plan=GUARD if is_guard else USUAL, scores=not is_vouched)
 
 

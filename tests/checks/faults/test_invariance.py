@@ -152,3 +152,26 @@ def test_a_density_that_is_slow_to_read_off_still_ties_the_state_to_the_data(swa
 
     found = entries(md.Model(tagged_words), md.Sampler([emissions], fixed=["tags"]))
     assert found["emissions"].status == status
+
+
+@pytest.mark.slow
+def test_a_right_update_that_the_audit_doubts_is_sampled_once(monkeypatch):
+    """The draws of the Gumbel-max trick act together, so the audit measures an error that it cannot trust."""
+
+    def simulate(rng):
+        labels = rng.integers(3, size=4)
+        return {"labels": labels}, rng.normal(labels)
+
+    def labels(params, y, rng):
+        return {"labels": np.argmax(rng.gumbel(size=(4, 3)) - (y[:, None] - range(3)) ** 2 / 2, axis=1)}
+
+    hints = []
+
+    def search(*arguments, hint, search=drift.search):
+        hints.append(hint)
+        return search(*arguments, hint=hint)
+
+    monkeypatch.setattr(drift, "search", search)
+    report = md.check(md.Model(simulate), md.Sampler([labels]), only="audit,invariance", effort="quick")
+    assert report.verdict == "pass"
+    assert [bool(hint) for hint in hints] == [True]
