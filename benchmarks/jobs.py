@@ -2,8 +2,8 @@
 
     python -m benchmarks.jobs [--effort standard] [--only A,B] [CASE ...]
 
-`schools` has slice updates, which only sampling can test. `normal` passes the audit, which runs in one process, and
-then needs little sampling.
+`schools` has slice updates, which only sampling can test. `normal` passes the audit, an update in each worker, and then
+needs little sampling.
 """
 
 import argparse

@@ -127,8 +127,14 @@ def auditor_of(context: Context, group: UpdateGroup) -> Auditor:
     return auditors[group.members]
 
 
-def _auditors(context: Context) -> dict[tuple[str, ...], Auditor]:
-    return {}
+class _Auditors(dict[tuple[str, ...], Auditor]):
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Trials hold on to this process's generators, so a worker begins with none."""
+        return _Auditors, ()
+
+
+def _auditors(context: Context) -> _Auditors:
+    return _Auditors()
 
 
 def audit(context: Context, group: UpdateGroup, *, wide: bool = True) -> Audit:

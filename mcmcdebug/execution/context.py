@@ -1,7 +1,7 @@
 """What the checks of one run share: the user's code, the settings, seeds, workers, and what is known so far."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,6 +58,16 @@ class Context:
     progress: Progress = field(default_factory=Progress)
     _cluster: pools.Pool | None = field(default_factory=pools.cluster_in_use, init=False)
     _done: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is sent all that has been worked out, but no records, and has no workers of its own."""
+        alone = Context(self.user, replace(self.settings, n_jobs=1))
+        return vars(alone) | {"_cluster": None, "_done": self._done}
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether `map` may use other processes."""
+        return self._cluster is not None or self.settings.n_jobs != 1
 
     @property
     def terms(self) -> Terms:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from mcmcdebug.audit.auditor import audit, auditor_of, first_suspect
+from mcmcdebug.audit.auditor import audit, auditor_of, first_suspect, glance
 from mcmcdebug.audit.ergodicity import ergodicity
 from mcmcdebug.audit.explain.jax_keys import with_reused_key
 from mcmcdebug.audit.explain.mistakes import explain
@@ -15,10 +16,12 @@ from mcmcdebug.audit.result import Audit
 from mcmcdebug.audit.trial import HARMLESS, Gap, Trial
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.checks.faults import leads
+from mcmcdebug.core.errors import UsageError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Comparison, Entry, Record, Witness
 from mcmcdebug.core.values import Case, quoted
 from mcmcdebug.execution.context import Context
+from mcmcdebug.execution.user_code import UserCode
 from mcmcdebug.montecarlo.statistics import choose_statistics
 from mcmcdebug.structure.model.density.comparison import compare
 from mcmcdebug.structure.model.prior_sample import small_samples
@@ -39,8 +42,8 @@ def run(context: Context) -> Iterator[Record]:
     for group in _likeliest_first(context, groups, glancing=context.settings.fail_fast or not is_timed):
         context.progress.working_on(f"audit of {group.name}")
         is_open = sound and not model_differs
-        result = audit(context, group, wide=is_open)
-        for record in _records(context, structure, result):
+        passed = _passed_in_workers(context, group) if is_open and not is_timed else []
+        for record in passed or _records(context, structure, audit(context, group, wide=is_open)):
             sound &= not (isinstance(record, Comparison) and record.agrees is False)
             yield record
     if sound and (context.settings.updates is None or "sampler" in context.settings.updates):
@@ -53,6 +56,29 @@ def _likeliest_first(context: Context, groups: list[UpdateGroup], *, glancing: b
     rest = [group for group in groups if group.name != context.settings.first]
     suspect = first_suspect(context, rest) if glancing and len(rest) > 1 else None
     yield from sorted(rest, key=lambda group: group is not suspect)
+
+
+def _passed_in_workers(context: Context, group: UpdateGroup) -> list[Record]:
+    """Return the records of a group that a worker finds right. The lines of any error must be sought here."""
+    if not context.has_workers or context.broken or group.name == context.settings.first:
+        return []
+    seen = glance(context, group)
+    return context.once(_all_in_workers).get(group.name, []) if seen and not seen.failed else []
+
+
+def _all_in_workers(context: Context) -> dict[str, list[Record]]:
+    groups = [group for group in require_structure(context).chosen(context) if group.name != context.settings.first]
+    if len(groups) > 1:
+        with suppress(UsageError):  # simulations that cannot be sent are audited here
+            found = context.map(_if_passed, [(context, group) for group in groups], "audit")
+            return {group.name: records for group, records in zip(groups, found, strict=True)}
+    return {}
+
+
+def _if_passed(user: UserCode, rng: np.random.Generator, item: tuple[Context, UpdateGroup]) -> list[Record]:
+    context, group = item
+    result = audit(context, group)
+    return list(_records(context, require_structure(context), result)) if result.agrees else []
 
 
 def _model_differs_throughout(context: Context, structure: SamplerStructure) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
+from mcmcdebug.checks.faults import audit as audit_check
 from mcmcdebug.core.errors import OutOfTime, Skip, UserCodeError, WorkerLost
 from mcmcdebug.core.settings import Settings
 from mcmcdebug.execution.context import Context, Inference
@@ -265,6 +266,50 @@ def test_findings_are_the_same_with_one_job_two_jobs_and_dask(scheduler, name, o
     assert outcome(n_jobs=2) == expected
     with pools.cluster(scheduler):
         assert outcome() == expected
+
+
+def two_draws(data=lambda y: y, slip=lambda y: 0.0):
+    """Two means, each with its Gibbs draw. The second is off by `slip` of its datum."""
+
+    def simulate(rng):
+        x = rng.normal(size=2)
+        return {"a": x[0], "b": x[1]}, data({"y": rng.normal(x)})
+
+    def log_joint(params, data):
+        x = np.array([params["a"], params["b"]])
+        return -np.sum(x**2 + (data["y"] - x) ** 2) / 2
+
+    def draw_a(params, data, rng):
+        return {"a": rng.normal(data["y"][0] / 2, 0.5**0.5)}
+
+    def draw_b(params, data, rng):
+        return {"b": rng.normal(data["y"][1] / 2 + slip(data["y"][1]), 0.5**0.5)}
+
+    return md.Model(simulate, log_joint), md.Sampler([draw_a, draw_b])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "verdict", "in_full_here"),
+    [
+        ({}, "pass", []),
+        ({"slip": lambda y: 1.0 * (y > 2.5)}, "fail", ["draw_b"]),
+        ({"data": lambda y: y | {"lock": threading.Lock()}}, "pass", ["draw_a", "draw_b"]),
+    ],
+)
+def test_workers_audit_what_is_right_and_can_be_sent(monkeypatch, options, verdict, in_full_here):
+    def outcome(n_jobs):
+        report = md.check(*two_draws(**options), only="audit", n_jobs=n_jobs)
+        return report.verdict, report.findings, report.checks
+
+    def audit_here(context, group, *, wide, audit=audit_check.audit):
+        here.append(group.name)
+        return audit(context, group, wide=wide)
+
+    expected, here = outcome(1), []
+    monkeypatch.setattr(audit_check, "audit", audit_here)
+    assert outcome(2) == expected
+    assert (expected[0], sorted(set(here))) == (verdict, in_full_here)
 
 
 @pytest.mark.slow
