@@ -171,12 +171,14 @@ def of_interest(context: Context) -> tuple[ChainSet, ...]:
 
 
 def longer(context: Context, chain_set: ChainSet, length: int) -> ChainSet:
-    """Return `length` more draws from each chain. A fit cannot be continued, so it is run afresh."""
+    """Return `length` more draws from each chain, with no log joint. A fit cannot be continued, so it is run afresh."""
     if isinstance(context.user.sampler, WholeRun):
         watch = chain_set.watch
-        job = Job("fit", watch.anchor, chain_set.data, watch, length, length, ours=chain_set.truth is None)
+        job = Job(
+            "fit", watch.anchor, chain_set.data, watch, length, length, ours=chain_set.truth is None, scored=False
+        )
         return _ran(context, [chain_set], [[job] * 2], "longer")[0]
-    jobs = [_continuation(context, chain_set, run, length, length) for run in chain_set.runs]
+    jobs = [replace(_continuation(context, chain_set, run, length, length), scored=False) for run in chain_set.runs]
     more = context.map(run_chain, jobs, "advice", "longer")
     runs = tuple(run.then(new) for run, new in zip(chain_set.runs, more, strict=True) if new)
     return replace(chain_set, runs=runs or chain_set.runs)

@@ -138,7 +138,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Job:
-    """A chain to run. `ours` says that we chose the start or the data, so that a crash is no fault."""
+    """A chain to run. `ours` says that we chose the start or the data, so that a crash is no fault.
+
+    Unless it is `scored`, the log joint is not followed, which may cost more than the sweeps do.
+    """
 
     origin: Origin
     start: Params
@@ -147,13 +150,14 @@ class Job:
     sweeps: int
     kept: int
     ours: bool
+    scored: bool = True
 
 
 def run_chain(user: UserCode, rng: np.random.Generator, job: Job) -> Run | None:
     """Run the sweeps. Return None if the user's code fails on what we chose."""
     try:
         states = user.start(job.start, clone(job.data)).states(rng, job.sweeps)
-        return _record(user, job, states, scored=user.model.log_joint is not None)
+        return _record(user, job, states)
     except UserCodeError as error:
         if not job.ours:
             raise
@@ -174,10 +178,9 @@ def run_fit(user: UserCode, rng: np.random.Generator, job: Job) -> list[Run]:
     if not (returned := draws.at(0, 0).keys() & anchor.keys()):
         raise Skip("fit returns none of the variables that simulate does")
     times = spaced(draws.n_draws, job.sweeps).tolist()
-    job = replace(job, sweeps=len(times), kept=len(times))
-    scored = user.model.log_joint is not None and returned == anchor.keys()
+    job = replace(job, sweeps=len(times), kept=len(times), scored=job.scored and returned == anchor.keys())
     chains = ([_shaped_as(anchor, draws.at(chain, t)) for t in times] for chain in range(draws.n_chains))
-    return [_record(user, job, states, scored=scored) for states in chains]
+    return [_record(user, job, states) for states in chains]
 
 
 def _shaped_as(anchor: Params, draw: Params) -> Params:
@@ -189,8 +192,8 @@ def _shaped_as(anchor: Params, draw: Params) -> Params:
     }
 
 
-def _record(user: UserCode, job: Job, states: Iterable[Params], *, scored: bool) -> Run:
-    watch = job.watch
+def _record(user: UserCode, job: Job, states: Iterable[Params]) -> Run:
+    watch, scored = job.watch, job.scored and user.model.log_joint is not None
     room = min(MOST_STATES, MOST_NUMBERS // (sum(watch.sizes.values()) + 1) + 1)
     wanted = set((job.sweeps - 1 - spaced(job.kept, room)).tolist())
     rows, levels, saved, params = [], [], [], job.start
