@@ -164,7 +164,7 @@ class _Survey:
         try:
             guarded(self.run.resume, self.watched, self.listen)
         except UserCodeError as error:
-            if error.hung and not any(visit.draws and visit.passes > 2 for visit in self._open.values()):
+            if error.hung and not any(visit.draws and 2 < visit.passes < ENDLESS for visit in self._open.values()):
                 raise only_slow(error) from None
             raise
 
@@ -237,7 +237,9 @@ class _Survey:
     def _consider(self, visit: _Visit) -> None:
         if self._is_main(visit):
             self.chosen = visit
-        self.run.suspend()  # so that each call that is timed is short
+        # Each call that is timed is short, but for the rest of a loop that is not the main one: it may never end.
+        if self.chosen or visit.ended or visit.passes < ENDLESS:
+            self.run.suspend()
 
     def _is_main(self, visit: _Visit) -> bool:
         if not visit.draws or self.line not in (None, visit.loop.node.lineno):
@@ -250,7 +252,8 @@ class _Survey:
         if visit.ended and visit.outer:
             return moved >= expected and visit.passes >= CLEAR and visit.loop not in self.continued
         if any(outer.passes < visit.passes - 2 for outer in visit.outer):
-            return visit.passes >= ENDLESS
+            is_search = not moved and isinstance(visit.loop.node, ast.While)  # such as a slice step's
+            return visit.passes >= ENDLESS and not is_search
         if moved >= expected:
             return visit.ended or visit.passes >= CLEAR
         return visit.passes >= (LIKELY if moved else ENDLESS)
