@@ -69,6 +69,9 @@ def test_wrong_odds_are_proved_in_a_random_order():
     "order",
     [
         lambda s, rng: rng.permutation(np.flatnonzero(s > 0)),
+        lambda s, rng: rng.permutation(SITES)[: 5 if s[0] > 0 else 2],
+        lambda s, rng: [site for site in rng.permutation(SITES) if site or s[0] > 0][:3],
+        lambda s, rng: rng.permutation(SITES)[:3] * (s[0] > 0),
         lambda s, rng: sorted(rng.permutation(SITES), key=s.__getitem__),
         lambda s, rng: rng.choice(SITES, SITES, replace=False, p=(2 + s) / np.sum(2 + s)),
     ],

@@ -5,9 +5,11 @@ from contextlib import suppress
 import numpy as np
 
 from mcmcdebug.audit.explain import mistakes, plots
-from mcmcdebug.audit.measure.probe import Refuted, Trace, Unauditable
-from mcmcdebug.audit.steps.parts import NOTHING, Calls, Part, Surroundings
+from mcmcdebug.audit.measure.probe import Refuted, Trace, Unauditable, changed
+from mcmcdebug.audit.steps import by_coordinate
+from mcmcdebug.audit.steps.parts import NOTHING, Calls, Part, Splice, Surroundings
 from mcmcdebug.audit.trial import Attempt, Rule, Trial
+from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.discrete import CATEGORY
 
 
@@ -16,7 +18,7 @@ def trial(attempt: Attempt) -> Trial | None:
     probe, tape, steering, count = attempt.probe, attempt.tape, attempt.steering, _shuffling(attempt.trace)
     if not count or probe.depth or RULE in steering.dead_ends:
         return None
-    if _shuffling(probe.run(attempt.trace.y, tape)) != count:
+    if _follows_the_state(attempt, count):
         raise Refuted("the state decides which steps it makes")
     rest = Part(probe, attempt.roles, Calls(count), Surroundings(tape, tape, NOTHING, NOTHING), probe.x)
     rest.depth = 0  # no step has been cut off
@@ -28,6 +30,24 @@ def trial(attempt: Attempt) -> Trial | None:
     if RULE not in steering.worked:  # the permutation may be a proposal
         steering.dead_ends.add(RULE)
     return None
+
+
+def _follows_the_state(attempt: Attempt, count: int) -> bool:
+    """Tell whether, after the same permutation, another state is given other steps, or has other coordinates moved."""
+    probe, tape, extremes = attempt.probe, attempt.tape, by_coordinate.extremes(attempt)
+
+    def reach(x: Floats) -> tuple[set[int], Floats]:
+        """Return the coordinates that can move, and a state in which they all have."""
+        far = x.copy()
+        for y in (probe.result(x, Splice(Calls(count), tape, other, other)) for other in extremes):
+            far[changed(x, y)] = y[changed(x, y)]
+        return set(changed(x, far)), far
+
+    if probe.run(attempt.trace.y, tape).sites != attempt.trace.sites:
+        return True
+    here, far = reach(probe.x)
+    there, _ = reach(far)
+    return not (here <= there or there <= here)  # a label that is all but sure may not move from one of them
 
 
 def _shuffling(trace: Trace) -> int:

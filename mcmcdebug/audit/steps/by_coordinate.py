@@ -37,6 +37,12 @@ def pick(options: Sequence[int], attempt: Attempt) -> int:
     return options[inner[(4 * rounds + turn - 4) % len(inner)]]
 
 
+def extremes(attempt: Attempt) -> list[Tape]:
+    """Return two tapes that push every switch to one side and to the other."""
+    reach, opens = min(attempt.roles.reach, FLIPPING), attempt.roles.opens.items()
+    return [attempt.fresh_tape(0.5).fill({site: side * sign * reach for site, sign in opens}) for side in (1, -1)]
+
+
 class Owners:
     """Cuts a call wherever its draws begin to serve other coordinates.
 
@@ -45,12 +51,7 @@ class Owners:
 
     def __init__(self, attempt: Attempt, window: Callable[[int], Window], tape: Tape, trace: Trace) -> None:
         self.attempt, self.window, self.tape, self.trace = attempt, window, tape, trace
-        roles = attempt.roles
-        reach = min(roles.reach, FLIPPING)
-        self._variants = [
-            attempt.fresh_tape(0.5).fill({site: side * sign * reach for site, sign in roles.opens.items()})
-            for side in (1, -1)
-        ] + [attempt.fresh_tape() for _ in range(2 if roles.opens else 0)]
+        self._variants = extremes(attempt) + [attempt.fresh_tape() for _ in range(2 if attempt.roles.opens else 0)]
         self.ends, self.later = cache(self._ends), cache(self._later)
 
     def _ends(self, position: int) -> list[Floats]:
