@@ -49,9 +49,9 @@ class Roles:
         """Return the score at which a switch is open. At a site that is new, that is taken to be a low one."""
         return self.opens.get(site, -1.0) * self.reach
 
-    def opened(self, tape: Tape, side: float = 1.0) -> Tape:
-        """Return a tape on which every switch lies at its open end, or with a `side` of -1 at the other."""
-        return tape.fill({site: side * sign * self.reach for site, sign in self.opens.items()})
+    def opened(self, tape: Tape, side: float = 1.0, most: float = np.inf) -> Tape:
+        """Return a tape with every switch at its open end, or with a `side` of -1 at the other, within `most` sd."""
+        return tape.fill({site: side * sign * min(self.reach, most) for site, sign in self.opens.items()})
 
     def is_value(self, draw: Draw) -> bool:
         """Tell whether a draw moves the result smoothly."""

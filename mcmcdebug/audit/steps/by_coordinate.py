@@ -39,8 +39,7 @@ def pick(options: Sequence[int], attempt: Attempt) -> int:
 
 def extremes(attempt: Attempt) -> list[Tape]:
     """Return two tapes that push every switch to one side and to the other."""
-    reach, opens = min(attempt.roles.reach, FLIPPING), attempt.roles.opens.items()
-    return [attempt.fresh_tape(0.5).fill({site: side * sign * reach for site, sign in opens}) for side in (1, -1)]
+    return [attempt.roles.opened(attempt.fresh_tape(0.5), side, FLIPPING) for side in (1, -1)]
 
 
 class Owners:

@@ -39,8 +39,10 @@ def _follows_the_state(attempt: Attempt, count: int) -> bool:
     def reach(x: Floats) -> tuple[set[int], Floats]:
         """Return the coordinates that can move, and a state in which they all have."""
         far = x.copy()
-        for y in (probe.result(x, Splice(Calls(count), tape, other, other)) for other in extremes):
-            far[changed(x, y)] = y[changed(x, y)]
+        for other in extremes:
+            y = probe.result(x, Splice(Calls(count), tape, other, other))
+            moved = changed(x, y)
+            far[moved] = y[moved]
         return set(changed(x, far)), far
 
     if probe.run(attempt.trace.y, tape).sites != attempt.trace.sites:
