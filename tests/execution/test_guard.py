@@ -281,3 +281,26 @@ def test_no_process_is_left_behind(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
     Guard(20).run(lambda: Guard(20).run(lambda: os.kill(started[0].pid, 0)))
     assert [process.returncode is not None for process in started] == [True]
+
+
+def short_loop():
+    count = 0
+    while count < 1000:
+        count += 1
+
+
+def calls_a_helper_for_ever():
+    while True:
+        short_loop()
+
+
+def waits_in_a_helper():
+    while True:
+        sleeps()
+
+
+@pytest.mark.parametrize(
+    ("function", "stuck"), [(calls_a_helper_for_ever, calls_a_helper_for_ever), (waits_in_a_helper, sleeps)]
+)
+def test_a_hang_is_placed_in_the_innermost_function_that_does_not_return(function, stuck):
+    assert failure_of(function).lines[0].number - stuck.__code__.co_firstlineno in (1, 2)

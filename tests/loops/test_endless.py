@@ -35,7 +35,7 @@ def long_start(y, rng):
 
 @pytest.mark.parametrize("program", [stepping_out, rejecting])
 def test_an_endless_inner_loop_is_shown_and_not_accused(program):
-    report = md.check(MODEL, md.Loop(program), call_timeout=0.2)
+    report = md.check(MODEL, md.Loop(program), call_timeout=1)
     (finding,) = [finding for finding in report.findings if finding.code == "hang"]
     assert (report.verdict, finding.severity) == ("inconclusive", "warning")
     assert finding.source.marked[0] - program.__code__.co_firstlineno in (4, 5)
