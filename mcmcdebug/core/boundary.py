@@ -32,14 +32,12 @@ def enter(function: Callable[..., Result], *args: Any) -> Result:
     return function(*args)
 
 
+ENTRY = enter.__code__
+
+
 def delegate(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
     """Call something on the user's behalf, from a kernel, an adapter or the tape. What it raises is not our bug."""
     return function(*args, **kwargs)
-
-
-def is_entry(frame: FrameType) -> bool:
-    """Tell whether a frame is the top of the user's stack."""
-    return frame.f_code is enter.__code__
 
 
 def is_ours(frame: FrameType) -> bool:
@@ -131,7 +129,7 @@ def running_lines() -> list[Line]:
 def call_stack(frame: FrameType | None) -> Frames:
     """Return the stack of the guarded call that a frame is in, down to that frame."""
     frames = []
-    while frame is not None and not is_entry(frame):
+    while frame is not None and frame.f_code is not ENTRY:
         frames.append((frame, frame.f_lineno))
         frame = frame.f_back
     return frames[::-1]

@@ -91,6 +91,8 @@ class Opener:
         like, own = self.cases[0].params, replay.driver
         run = own_run(own, self.cases[0], self.seed, self.guarded)
         run.error = run.error and self._with_nans(run.error)
+        review = storing.Review(own, run, self.cases, self.seed, self.guarded)
+        of_own_run = review.findings  # while that run can still be taken to its end
         plan = plan and self._after_burn_in(plan, layout)
         if plan and (late := _moved_only_late(plan, run)):
             plan, why = None, f"it moves {quoted(late)} only in later passes"
@@ -98,12 +100,11 @@ class Opener:
             plan, why = None, "its caches cannot be brought to every state that `simulate` draws"
         if plan is None and short != layout:
             replay = self._descend(layout, _DEEPEST)[0]
-        review = storing.Review(own, run, self.cases, self.seed, self.guarded)
         stored = review.selecting(or_thinning=plan is not None)
         fit = self._fit(replay, run, stored)
         compiled = as_compiled(own, self.cases[0], self.seed, self.guarded)
         summed = log_likelihood.warnings(own, run, self.model, self.guarded)
-        findings = (*review.findings, *self.program.streams.copies.warnings(), *summed)
+        findings = (*of_own_run, *self.program.streams.copies.warnings(), *summed)
         if plan is None:
             whole = compiled if compiled and getattr(compiled.fit, "columns", None) else WholeRun(fit)
             return Opening(whole, account.not_opened(replay.driver, why, fit.warm_up), findings)
@@ -132,7 +133,7 @@ class Opener:
             layout = counts.lengthened(replay.runs, self.cases[0].data, len(run.states))
             if layout != driver.layout:
                 driver, warm_up = Driver(self.program, layout, driver.variables, driver.generators), len(run.states)
-        return whole_run.Fit(driver, warm_up, self.cases[0].params, stored)
+        return whole_run.Fit(driver, warm_up, self.cases[0].params, stored, outlasts=len(run.states) > warm_up)
 
     def _reaches_every_case(self, driver: Driver) -> bool:
         """A pass may be steered to the states of the program's own run, and not to others, as with other labels."""

@@ -31,29 +31,36 @@ _BURN_IN = re.compile(r"burn|warm|anneal|^(n_?|num_)?(tune|adapt)", re.IGNORECAS
 
 @dataclass(frozen=True)
 class Fit:
-    """The ``fit`` of a `WholeRun`. Given some `storing` statements, it keeps only the passes that run one."""
+    """The ``fit`` of a `WholeRun`. Given some `storing` statements, it keeps only the passes that run one.
+
+    If the program `outlasts` its warm-up, as a rule, the states of that are not read.
+    """
 
     driver: Driver
     warm_up: int
     like: Params
     storing: frozenset[int] = frozenset()
+    outlasts: bool = False
 
     def __call__(self, data: Any, draws: int, rng: np.random.Generator) -> Params:
         states: list[Params] = []
         with self.driver.program:
-            for _ in range(MOST_RUNS + draws):
+            for number in range(MOST_RUNS + draws):
                 if len(states) < draws:
-                    states += self._run(data, draws - len(states), rng)
+                    unread = self.warm_up if self.outlasts and (states or not number) else 0
+                    states += self._run(data, draws - len(states), rng, unread)
         if len(states) < draws:
             raise Untestable("fit", "stores next to nothing on these data", "ask the program for more passes")
         return {name: [state[name] for state in states] for name in states[0]}
 
-    def _run(self, data: Any, draws: int, rng: np.random.Generator) -> list[Params]:
+    def _run(self, data: Any, draws: int, rng: np.random.Generator, unread: int) -> list[Params]:
         """Return at most `draws` states. Of a program that ends early, the second half is kept."""
         cursor, stored = self.driver.begin(data), set()
         watch = Watch(self.storing, lambda *_: stored.add(cursor.passes))
         early: list[Params] = []
         late: list[Params] = []
+        if unread:
+            cursor.run_ahead(rng, unread)
         while not cursor.over and len(late) < draws:
             cursor.advance(rng, watch)
             if not self.storing or cursor.passes - 1 in stored:

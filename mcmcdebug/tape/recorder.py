@@ -4,12 +4,13 @@ import math
 import sys
 from collections.abc import Callable
 from itertools import islice
+from operator import is_
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
-from mcmcdebug.core.boundary import is_entry, is_ours, is_users
+from mcmcdebug.core.boundary import ENTRY, call_stack, is_ours, is_users
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Call, Draw, Law
 from mcmcdebug.tape.noted import Noted
@@ -17,6 +18,8 @@ from mcmcdebug.tape.tape import Tape, Untaped
 
 Steer = Callable[[Draw], Floats]
 """Gives the scores for a draw, as a `Tape` does."""
+Site = tuple[int, tuple[Call, ...]]
+"""The number of a chain of calls that leads to a draw, and the user's part of that chain."""
 # A steered call that draws more often than this is in a loop that cannot end.
 MOST_CALLS = 100_000
 
@@ -36,7 +39,7 @@ class Recorder:
         self.noting: set[int] = set()
         self.total = 0
         self._sites: dict[tuple[Any, ...], int] = {}
-        self._known: dict[tuple[Any, ...], tuple[int, tuple[Call, ...], list[CodeType]]] = {}
+        self._known: dict[tuple[Any, ...], list[tuple[list[CodeType], Site]]] = {}
         self._remembered: dict[tuple[int, int], tuple[list[Floats], Floats]] = {}
         self.rewind(Tape(0), 0)
 
@@ -102,21 +105,24 @@ class Recorder:
         self._remembered[key] = inputs, values
         return values
 
-    def _site(self, law: Law) -> tuple[int, tuple[Call, ...]]:
-        frames: list[FrameType] = []
+    def _site(self, law: Law) -> Site:
+        """Each ``f_code`` and each `id` calls the sandbox's audit hook, so there is one to a frame."""
+        codes, offsets = [], []
         frame: FrameType | None = sys._getframe(2)
-        while frame is not None and not is_entry(frame):
-            frames.append(frame)
+        while frame is not None and (code := frame.f_code) is not ENTRY:
+            codes.append(code)
+            offsets.append(frame.f_lasti)
             frame = frame.f_back
-        quick = (law, *[id(frame.f_code) for frame in frames], *[frame.f_lasti for frame in frames])
-        if quick not in self._known:
-            # An instruction's offset changes when the interpreter specialises it. Its position in the text does not.
-            theirs = [frame for frame in frames if not is_ours(frame)]
-            site = self._sites.setdefault((law, *map(_call, theirs)), len(self._sites))
-            place = tuple(_call(frame) for frame in theirs if is_users(frame))
-            # The code objects are kept, so that no other can take their ids.
-            self._known[quick] = site, place, [frame.f_code for frame in frames]
-        return self._known[quick][:2]
+        alike = self._known.setdefault((law, *offsets), [])
+        for others, site in alike:
+            if all(map(is_, codes, others)):
+                return site
+        # An instruction's offset changes when the interpreter specialises it. Its position in the text does not.
+        theirs = [frame for frame, _ in reversed(call_stack(sys._getframe(2))) if not is_ours(frame)]
+        number = self._sites.setdefault((law, *map(_call, theirs)), len(self._sites))
+        site = number, tuple(_call(frame) for frame in theirs if is_users(frame))
+        alike.append((codes, site))
+        return site
 
 
 def _call(frame: FrameType) -> Call:

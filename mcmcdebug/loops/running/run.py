@@ -179,7 +179,7 @@ class Cursor(Run):
         self.loop_frame: FrameType | None = None
         self._frame: FrameType | None = None
         self._caller: FrameType | None = None
-        self._until, self._skip, self._watch = 0, False, NO_WATCH
+        self._until, self._skip, self._watch, self._first_stop = 0, False, NO_WATCH, 0
 
     def scope(self) -> Scope:
         """Return the variables as they are now."""
@@ -198,6 +198,15 @@ class Cursor(Run):
         """Run to the top of the next pass, or up to the statement at `until` if that comes first."""
         self.program.streams.rng = rng
         self._go(until, watch)
+
+    def run_ahead(self, rng: np.random.Generator, passes: int) -> None:
+        """Run until so many passes have been finished, without a stop and with no look at their statements."""
+        always, self._always = self._always, self._always.difference(self.layout.body[1:])
+        self._first_stop = passes
+        try:
+            self.advance(rng)
+        finally:
+            self._always, self._first_stop = always, 0
 
     def skip(self, until: int) -> None:
         """Go as far as `advance` does, leaving every statement out."""
@@ -253,7 +262,7 @@ class Cursor(Run):
         if position == 0:
             self.passes += 1
             self._caller = frame.f_back
-        if position == 0 or position >= self._until:
+        if (position == 0 and self.passes >= self._first_stop) or position >= self._until:
             self.suspend()
         return not self._skip
 

@@ -145,21 +145,29 @@ class OwnRun:
     late: list[_Held] = field(default_factory=list)
 
 
-def own_run(driver: Driver, case: Case, seed: int, guarded: Guarded, least: int = 0) -> OwnRun:
-    """Run the program on a case's data, for at `least` so many passes if it makes them."""
-    run = OwnRun(case.data)
+def own_run(
+    driver: Driver, case: Case, seed: int, guarded: Guarded, least: int = 0, begun: OwnRun | None = None
+) -> OwnRun:
+    """Run the program on a case's data, for at `least` so many passes if it makes them.
+
+    With `begun`, which must be the program's latest run, go on from where that was left.
+    """
+    run = OwnRun(case.data, list(begun.states) if begun else [])
     with driver.program:
-        rng = reseed(seed)
+        rng = reseed(seed, len(run.states)) if begun else reseed(seed)
         try:
-            _Watcher(driver, guarded(driver.begin, case.data), run).follow(guarded, rng, case.params, least)
+            cursor = driver.program.current if begun else guarded(driver.begin, case.data)
+            _Watcher(driver, cursor, run).follow(guarded, rng, case.params, least)
         except UserCodeError as error:
             run.error = error.at(None, case.data)
     return run
 
 
-def to_the_end(driver: Driver, case: Case, seed: int, guarded: Guarded) -> tuple[OwnRun, Any]:
+def to_the_end(
+    driver: Driver, case: Case, seed: int, guarded: Guarded, begun: OwnRun | None = None
+) -> tuple[OwnRun, Any]:
     """Return a whole run and what the program then returns, if it gets so far. What is returned counts as held."""
-    run, program = own_run(driver, case, seed, guarded, counts.LONG), driver.program
+    run, program = own_run(driver, case, seed, guarded, counts.LONG, begun), driver.program
     program.result = None
     with program, suppress(UserCodeError):
         while callable(program.run) and not run.error and program.current.over and program.current.alive:

@@ -4,7 +4,7 @@ A record may be thinned, begin late, keep only some passes or come with weights.
 one object stored again and again, proposals, and states without their repeats.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -62,10 +62,10 @@ class _Trace:
         return np.diff(np.flatnonzero(self.moved)).astype(float)
 
 
-def kept(run: OwnRun) -> list[Kept]:
-    """Return every record of a param in a run."""
+def kept(run: OwnRun, params: Iterable[str]) -> list[Kept]:
+    """Return every record of these params in a run."""
     tables, found = _tables(run), []
-    for param in run.states[0] if len(run.states) > 2 * FEWEST else ():
+    for param in params if len(run.states) > 2 * FEWEST else ():
         traces = _traces(run, param)
         for place, record in run.held.items():
             if traces and isinstance(record, list) and _is_one_object(record, flatten(run.states[-1][param])):

@@ -73,9 +73,9 @@ class Review:
         if self.run.diverged:
             return (self._divergence(),)
         good = {kept.param for kept in self._kept if kept.kind is Kind.STATES}
-        if any(kept.param not in good for kept in self._kept):  # it may mend the record once the loop is over
-            whole, _ = to_the_end(self.driver, self.cases[0], self.seed, self.guarded)
-            good |= {kept.param for kept in records.kept(whole) if kept.kind is Kind.STATES}
+        if unkept := {kept.param for kept in self._kept} - good:  # it may mend the record once the loop is over
+            whole, _ = to_the_end(self.driver, self.cases[0], self.seed, self.guarded, self.run)
+            good |= {kept.param for kept in records.kept(whole, unkept) if kept.kind is Kind.STATES}
         wrong: dict[tuple[str, Kind], list[Kept]] = {}
         for kept in self._kept:
             if kept.param not in good and not (kept.kind is Kind.MOVES and records.has_weights(self.run, kept.param)):
@@ -91,7 +91,8 @@ class Review:
 
     @cached_property
     def _kept(self) -> list[Kept]:
-        return [*records.kept(self.run), *self._cut_to_integers()]
+        params = [variable.name for variable in self.driver.variables]
+        return [*records.kept(self.run, params), *self._cut_to_integers()]
 
     def _longer_run(self, number: int) -> OwnRun:
         case = self.cases[number % len(self.cases)]

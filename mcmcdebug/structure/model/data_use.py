@@ -1,7 +1,7 @@
 """Find the numbers in the data that make no difference to something, by changing them one at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,8 +105,8 @@ def never_read(context: Context, prior: PriorSample) -> tuple[list[Element], int
 def unread_by_sampler(context: Context, density: Callable[[Any, Any], float], cases: Sequence[Case]) -> list[Element]:
     """Return some numbers of the first case's data that `density` needs, but that no update seems to read."""
     unread = elements(cases[0].data, [case.data for case in cases[1:]], MOST_SWEPT)
-    for case in cases[:DATA_SETS]:
-        unread = _unread_at(context, case, unread) if unread else []
+    for sweeps, case in product((1, SWEEPS), cases[:DATA_SETS]):  # one sweep settles most numbers
+        unread = _unread_at(context, case, unread, sweeps) if unread else []
     return matter_to(density, [case.params for case in cases[:DATA_SETS]], cases[0].data, unread)
 
 
@@ -117,14 +117,14 @@ def sampler_ignores_data(context: Context) -> bool:
     return bool(tried) and all(_unread_at(context, case, [each]) for each in tried for case in cases[:DATA_SETS])
 
 
-def _unread_at(context: Context, case: Case, candidates: Sequence[Element]) -> list[Element]:
+def _unread_at(context: Context, case: Case, candidates: Sequence[Element], sweeps: int = SWEEPS) -> list[Element]:
     user, (params, data) = context.user, case
     held = dict(arrays(data))
 
     def swept(given: Any) -> Floats:
         rng = context.rng("data use")
         try:
-            return flatten(user.fresh(Case(params, given)).after(rng, user.updates * SWEEPS))
+            return flatten(user.fresh(Case(params, given)).after(rng, user.updates * sweeps))
         except UserCodeError:  # we made these data, so it is no fault; but the change mattered
             return np.array([np.nan])
 
