@@ -14,7 +14,7 @@ from mcmcdebug.core.model import Given, Model
 from mcmcdebug.core.results import Source
 from mcmcdebug.core.sampler import Sampler, Update, WholeRun
 from mcmcdebug.core.signatures import example, source_of
-from mcmcdebug.core.values import Params, clone, described
+from mcmcdebug.core.values import Params, as_array, clone, described, with_values
 from mcmcdebug.execution.forms import Forms
 from mcmcdebug.execution.guarding.guard import Guard
 from mcmcdebug.execution.memos import Snapshot
@@ -25,6 +25,10 @@ Result = TypeVar("Result")
 
 # A fit is a whole run of many updates, so it gets this many times the time of one call.
 FIT_PATIENCE = 30
+# Numbers below the first have underflowed, and whole ones up to the second may be labels. Neither is rounded.
+_TINY, _LARGEST_LABEL = 1e-300, 100
+
+TOO_NARROW = "the posterior is too narrow for floats to hold; if the model fits the data exactly, it may be improper"
 
 
 class Calls:
@@ -112,6 +116,19 @@ class Calls:
             if error.hung:
                 raise
             return math.nan
+
+    def rounding_at(self, params: Params, data: Any) -> float:
+        """Return the change in the log joint when a state's numbers go on to the next float; 0 if it is not finite.
+
+        That is large where the posterior is hardly wider than a float's spacing, as for data that are fitted exactly.
+        """
+        nudged = dict(params)
+        for name, value in params.items():
+            if (x := as_array(value)).dtype == np.float64:
+                is_amount = ((x % 1 > 0) & (abs(x) > _TINY)) | (abs(x) > _LARGEST_LABEL)
+                nudged[name] = with_values(value, np.where(is_amount, x + np.spacing(x), x))
+        change = abs(self.log_joint_or_nan(nudged, data) - self.log_joint_or_nan(params, data))
+        return change if math.isfinite(change) else 0.0
 
     def statistic(self, name: str, params: Params, data: Any) -> float:
         """Evaluate one of the user's statistics."""

@@ -79,10 +79,11 @@ class SelfSeeding:
     def fresh_for_fit(self, user: Calls, data: Any) -> AbstractContextManager[None]:
         """Return a context in which the seeds of ``fit`` are mixed with one of ours.
 
-        Equal seeds stay equal within the fit, so one that seeds inside its loop is as wrong as it was.
+        Equal seeds stay equal within the fit, so one that seeds inside its loop is as wrong as it was. With no
+        ``simulate`` they are left alone: there is one data set, and no way to tell which seed fixes a design.
         """
         if self.by_fit is None:
-            self.by_fit = _repeats_its_noise(user, data)
+            self.by_fit = user.simulated and user.model.simulate is not None and _repeats_its_noise(user, data)
             self.kept = _seeds_of_simulate(user) if self.by_fit else frozenset()
             if self.by_fit and _uses_jax(user):
                 self._require_fresh_keys(user, data)

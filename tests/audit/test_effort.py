@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.special import ndtri
 
 import mcmcdebug as md
 from tests.specimens import specimen
@@ -61,3 +62,14 @@ def test_a_sweep_of_labels_is_audited_though_some_states_leave_no_label_in_doubt
     for seed in range(2):
         case = TRICKY[name].build() if name in TRICKY else specimen(name)
         assert md.check(*case, only="audit", effort="quick", rng=seed).checks[0].entries[0].status == "passed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sd", "status"), [(1.0, "passed"), (1.05, "failed")])
+def test_a_step_that_draws_thousands_of_values_one_by_one_gets_a_verdict(sd, status):
+    def step(params, y, rng):
+        return {"z": np.array([sd * ndtri(rng.random()) for _ in params["z"]])}
+
+    model = md.Model(lambda rng: ({"z": rng.normal(size=2000)}, None), lambda params, _: -params["z"] @ params["z"] / 2)
+    report = md.check(model, md.Sampler([step]), only="audit", effort="quick")
+    assert [entry.status for entry in report.checks[0].entries] == [status]

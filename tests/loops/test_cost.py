@@ -96,3 +96,37 @@ def test_a_crash_in_a_sweep_that_is_made_in_one_call_is_laid_on_its_step(tally, 
         chain.sweep(rng)
     assert (caught.value.culprit, caught.value.raised) == (failing, "ZeroDivisionError")
     assert user.calls["update"] == (3 if failing == "mu" else 4)
+
+
+def by_the_data(y, rng):
+    mu, tau = 0.0, 1.0
+    for _ in range(100 if len(y) == 1 else 1000):
+        mu = draw_mu(y, tau, rng)
+        tau = draw_tau(y, mu, rng)
+
+
+@pytest.mark.parametrize("size", [1, 6])
+def test_a_fit_that_does_not_read_its_warm_up_returns_the_states_after_it(size):
+    fit, y = opened(md.Loop(by_the_data)).sampler.whole.fit, np.arange(size, dtype=float)
+    rng, states = np.random.default_rng(0), []
+    for _ in range(2 if size == 1 else 1):  # a run that ends within the warm-up is made again, and read
+        mu, tau = 0.0, 1.0
+        for _ in range(100 if size == 1 else fit.warm_up + 20):
+            tau = draw_tau(y, mu := draw_mu(y, tau, rng), rng)
+            states.append(mu)
+    assert fit.outlasts
+    assert fit(y, 20, np.random.default_rng(0))["mu"] == states[-20:]
+
+
+def test_a_run_whose_record_is_in_doubt_is_taken_to_its_end_and_not_begun_again(tally):
+    def program(y, rng):
+        mu, tau, kept = 0.0, np.ones(1), []
+        for i in range(5000):
+            count("pass", i)
+            mu = draw_mu(y, tau[0], rng)
+            tau[0] = draw_tau(y, mu, rng)
+            kept.append(tau)
+        return kept
+
+    assert [finding.code for finding in opened(md.Loop(program)).findings] == ["stored_without_copy"]
+    assert (tally.count(("pass", 250)), tally.count(("pass", 4999))) == (1, 1)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mcmcdebug.audit.measure.probe import NOISE, Indices, Probe, Unmeasurable
 from mcmcdebug.core import differences
 from mcmcdebug.core.values import GATHERED_64, Floats
+from mcmcdebug.execution.calls import TOO_NARROW
 
 Map = Callable[[Floats], Floats]
 
@@ -24,6 +25,9 @@ MOST_AXES, MOST_ORIENTED = 8, 16
 NEWTON_STEPS, SOLVED = 24, 1e-9
 # Every subset of the variables that a step sets is tried as the free one, so there must be few.
 MOST_VARIABLES = 6
+
+# If the last bit of a state changes the log joint by more, a move may be so short that it is taken for none.
+MOST_ROUNDING = 1e-6
 
 NOISY = "its arithmetic is too noisy to measure, as in float32"
 MANY_TO_ONE = "several draws may lead to the same value"
@@ -77,6 +81,8 @@ def require_smooth(probe: Probe, x: Floats, y: Floats) -> None:
     values = np.array([probe.log_p(x + (y - x) * share) for share in np.linspace(0, 0.02, 5)])
     if abs(values @ [1, -4, 6, -4, 1]) > probe.tolerance / 5:
         raise Unmeasurable("log_joint is too noisy to measure against, as in float32")
+    if probe.user.rounding_at(probe.params(x), probe.case.data) > MOST_ROUNDING:
+        raise Unmeasurable(TOO_NARROW)
 
 
 def solve(matrix: Floats, right: Floats) -> Floats:

@@ -240,13 +240,13 @@ def disagreeing(worst: Disagreement, subject: str) -> Comparison:
 
 
 def _brief_look(context: Context) -> Survey | None:
-    """Return a survey of short chains, if the audit vouches for every update and they leave nothing open either."""
+    """Return a survey of short chains, if the audit vouches for every update and they give no lead."""
     audits = (each for each in context.records(Comparison) if each.check == "audit" and each.agrees)
     vouched = {each.subject for each in audits if (each.sampling_needed or 1) < 1}
     if _compiled(context) or not vouched or not vouched >= {update.name for update in context.user.updates}:
         return None
-    found, moving = context.once(_surveyed, BRIEF)
-    return found if moving.issubset(found.tested) and not _has_lead(found) and not _drifting(context) else None
+    found = context.once(_surveyed, BRIEF)[0]
+    return found if found.tested and not _has_lead(found) and not _drifting(context) else None
 
 
 def _on_real_data(context: Context) -> Iterator[Record]:

@@ -9,6 +9,7 @@ import traceback
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from time import process_time
 from types import FrameType
 from typing import Any
 
@@ -31,6 +32,8 @@ from mcmcdebug.source import syntax
 # Passes after which a loop is taken for the main one: if it has moved every param; if it has moved some; and in any
 # case. A loop inside another must wait for the last, since the outer one may be the sweep.
 CLEAR, LIKELY, ENDLESS = 12, 200, 1500
+# A loop over the data may be longer still. As it is run again and again, it cannot take this many seconds.
+PATIENCE = 3.0
 # An inner loop begins many times. Only its first runs are looked at.
 _RUNS_OF_A_LOOP = 2
 # Variables come into being in the first passes, so they are looked for again at these.
@@ -48,6 +51,7 @@ class _Visit:
     outer: list["_Visit"]
     began_at: tuple[Any, ...]
     top_level: Statement | None
+    began: float = field(default_factory=process_time)
     passes: int = 0
     draws: bool = False
     ended: bool = False
@@ -55,6 +59,11 @@ class _Visit:
     places: dict[Place, Wanted] = field(default_factory=dict)
     last: dict[Place, np.ndarray[Any, Any]] = field(default_factory=dict)
     changes: dict[Place, Any] = field(default_factory=dict)
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether it has gone on for too long to be a part of a set-up or of a sweep."""
+        return self.passes >= ENDLESS and process_time() > self.began + PATIENCE
 
     @property
     def moved(self) -> dict[str, Place]:
@@ -238,7 +247,7 @@ class _Survey:
         if self._is_main(visit):
             self.chosen = visit
         # Each call that is timed is short, but for the rest of a loop that is not the main one: it may never end.
-        if self.chosen or visit.ended or visit.passes < ENDLESS:
+        if self.chosen or visit.ended or not visit.is_endless:
             self.run.suspend()
 
     def _is_main(self, visit: _Visit) -> bool:
@@ -252,11 +261,11 @@ class _Survey:
         if visit.ended and visit.outer:
             return moved >= expected and visit.passes >= CLEAR and visit.loop not in self.continued
         if any(outer.passes < visit.passes - 2 for outer in visit.outer):
-            is_search = not moved and isinstance(visit.loop.node, ast.While)  # such as a slice step's
-            return visit.passes >= ENDLESS and not is_search
+            is_search = not moved and (found or isinstance(visit.loop.node, ast.While))  # such as a slice step's
+            return visit.passes >= ENDLESS if moved >= expected else visit.is_endless and not is_search
         if moved >= expected:
             return visit.ended or visit.passes >= CLEAR
-        return visit.passes >= (LIKELY if moved else ENDLESS)
+        return visit.passes >= LIKELY if moved else visit.is_endless
 
 
 def counters(loop: Statement) -> set[str]:

@@ -73,6 +73,11 @@ class ScoredDraws:
                 self._levels[row] = self.user.log_joint_or_nan(_at(self._arrays, row), self.data)
         return np.array([self._levels[row] for row in rows.tolist()])
 
+    def rounding(self) -> float:
+        """Return how much the last bit of a typical draw matters to the log joint."""
+        states = (_at(self._arrays, row) for row in _trial_rows(self._arrays))
+        return float(np.median([self.user.rounding_at(params, self.data) for params in states]))
+
     def levels_with(self, rows: Indices, columns: Indices, values: Floats) -> Floats:
         """Return the log joint at some of the draws, with `values` in place of some of their columns."""
         arrays = {name: array[rows] for name, array in self._arrays.items()}

@@ -9,6 +9,7 @@ import numpy as np
 from mcmcdebug.core.convergence import ess
 from mcmcdebug.core.errors import Skip
 from mcmcdebug.core.values import Floats
+from mcmcdebug.execution.calls import TOO_NARROW
 from mcmcdebug.montecarlo.stein.evidence import BATCH_TIMES, Drift, drift
 from mcmcdebug.montecarlo.stein.moves import Aspect, Flows, Move
 from mcmcdebug.montecarlo.stein.scoring import ScoredDraws
@@ -27,6 +28,8 @@ _LEADS, _LEAD_T = 3, 2.0
 _TRIALS = 100
 # If log_joint is not finite at more of the draws than this, the rest are no fair sample.
 _MOST_OUTSIDE = 0.01
+# Rounding that changes the log joint by more than this could pass for a tilt.
+_MOST_ROUNDING = 1e-3
 
 _UNMIXED = f"it has not mixed: that takes {FEWEST_EFFECTIVE} effective draws, and {_FEWEST_TIMES} in each chain"
 
@@ -75,6 +78,8 @@ class Survey:
 
 def survey(scored: ScoredDraws, rng: np.random.Generator, calls: int) -> Survey:
     """Test all that can be tested. The screen takes about `calls` calls of ``log_joint``, and so may each lead."""
+    if scored.rounding() > _MOST_ROUNDING:
+        raise Skip(TOO_NARROW)
     least_times = _level_times(scored)
     support, found = Support(scored), Survey(tuple(scored.columns))
     singles = list(_singles(support, rng, least_times, found.untested))

@@ -140,3 +140,24 @@ def rare_function(y, rng):
 def test_code_that_one_data_set_in_sixty_leads_a_direct_draw_to_is_audited(program):
     [fault] = [f for f in md.check(MEAN, md.Loop(program), only="audit").findings if f.severity == "fault"]
     assert fault.variables == ("x",)
+
+
+def walk(x, y, rng, tilt=1.0):
+    new = x + rng.normal()
+    gain = 2 * (x - y.sum() / 4) ** 2 - 2 * (new - y.sum() / 4) ** 2
+    return new if np.log(rng.random()) < tilt * gain else x
+
+
+@pytest.mark.parametrize(("tilt", "culprits"), [(1.0, []), (0.5, ["step"])])
+def test_a_rare_move_that_is_picked_with_no_branch_is_audited_beside_an_accept_step(tilt, culprits):
+    def usual(x, y, rng):
+        return walk(x, y, rng)
+
+    def seldom(x, y, rng):
+        return walk(x, y, rng, tilt)
+
+    def step(params, y, rng):
+        move = rng.choice([usual, seldom], p=[0.999, 0.001])
+        return {"x": move(params["x"], y, rng)}
+
+    assert [fault.culprit for fault in faults(md.Sampler([step]), only="audit")] == culprits

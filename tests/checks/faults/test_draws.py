@@ -140,3 +140,12 @@ def test_draws_are_not_held_to_the_start_of_a_variable_that_may_be_integrated_ou
 
     assert "so it may be integrated out" in checked().reason
     assert checked(fixed="top").status == "failed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sd", "verdict"), [(0.5, "pass"), (0.7, "fail")])
+def test_a_fit_that_seeds_itself_is_tested_with_no_simulate(sd, verdict):
+    def fit(y, draws, rng):
+        return {"mu": np.random.default_rng(1).normal(y.sum() / 4, sd, draws)}
+
+    assert md.check(md.Model(log_joint=log_joint), md.WholeRun(fit), data=DATA, only="draws").verdict == verdict
