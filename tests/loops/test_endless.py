@@ -91,6 +91,19 @@ def test_a_loop_over_thousands_of_values_is_not_taken_for_the_main_one(program):
     assert [update.name for update in opened(md.Loop(program), model).sampler.updates] == ["z", "mu"]
 
 
+def test_nor_is_it_where_no_simulate_gives_the_shape_of_the_only_param():
+    def program(y, rng):
+        z = np.zeros(SIZE)
+        for _ in range(15):
+            draw_each(z, y[0], rng)
+
+    model = md.Model(log_joint=lambda p, y: -np.sum((p["z"] - y[0]) ** 2) / 2)
+    sampler = opened(md.Loop(program), model, data=np.ones(1)).sampler
+    assert sampler.init(np.ones(1), np.random.default_rng(0))["z"] == pytest.approx(
+        np.random.default_rng(0).normal(1, 1, SIZE)
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("program", [stepping_out, rejecting, counting_tries])
 def test_an_endless_inner_loop_is_shown_and_not_accused(program):

@@ -262,7 +262,8 @@ class _Survey:
             return moved >= expected and visit.passes >= CLEAR and visit.loop not in self.continued
         if any(outer.passes < visit.passes - 2 for outer in visit.outer):
             is_search = not moved and (found or isinstance(visit.loop.node, ast.While))  # such as a slice step's
-            return visit.passes >= ENDLESS if moved >= expected else visit.is_endless and not is_search
+            is_plain = knows_params and moved >= expected  # with no shapes, a long vector looks like a history
+            return visit.passes >= ENDLESS if is_plain else visit.is_endless and not is_search
         if moved >= expected:
             return visit.ended or visit.passes >= CLEAR
         return visit.passes >= LIKELY if moved else visit.is_endless

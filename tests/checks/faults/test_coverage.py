@@ -148,6 +148,7 @@ def walk(x, y, rng, tilt=1.0):
     return new if np.log(rng.random()) < tilt * gain else x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tilt", "culprits"), [(1.0, []), (0.5, ["step"])])
 def test_a_rare_move_that_is_picked_with_no_branch_is_audited_beside_an_accept_step(tilt, culprits):
     def usual(x, y, rng):
@@ -160,4 +161,5 @@ def test_a_rare_move_that_is_picked_with_no_branch_is_audited_beside_an_accept_s
         move = rng.choice([usual, seldom], p=[0.999, 0.001])
         return {"x": move(params["x"], y, rng)}
 
-    assert [fault.culprit for fault in faults(md.Sampler([step]), only="audit")] == culprits
+    report = md.check(MEAN, md.Sampler([step]), only="audit", effort="quick")
+    assert ([finding.culprit for finding in report.findings], report.verdict == "pass") == (culprits, not culprits)

@@ -26,10 +26,9 @@ def gibbs(y, rng, draws=1000, spread=1.0):
 
 
 def sampler(kind, spread):
-    def fit(y, draws, rng):
-        return {name: values[200:] for name, values in gibbs(y, rng, draws + 200, spread).items()}
-
-    return md.Loop(lambda y, rng: gibbs(y, rng, spread=spread)) if kind == "audit" else md.WholeRun(fit)
+    if kind == "audit":
+        return md.Loop(lambda y, rng: gibbs(y, rng, spread=spread))
+    return md.WholeRun(lambda y, draws, rng: gibbs(y, rng, draws, spread))
 
 
 def faults(kind, y, spread=1.0, seed=0):
