@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit
@@ -198,6 +198,8 @@ class Attempt:
         Counts the attempts, so that a rule can vary what it looks at.
     picture
         Asks for what a plot needs, even if that takes more calls.
+    measured
+        What one rule has measured at this state that the next may need too.
     """
 
     steering: Dispatcher
@@ -207,6 +209,7 @@ class Attempt:
     rng: np.random.Generator
     turn: int
     picture: bool = False
+    measured: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def roles(self) -> Roles:

@@ -77,8 +77,12 @@ def require_quiet(f: Map, t: Floats, slopes: Floats, columns: Indices) -> None:
 
 
 def require_smooth(probe: Probe, x: Floats, y: Floats) -> None:
-    """Measure the noise in ``log_joint``, by a fourth difference over short steps from `x` towards `y`."""
-    values = np.array([probe.log_p(x + (y - x) * share) for share in np.linspace(0, 0.02, 5)])
+    """Measure the noise in ``log_joint``, by a fourth difference over short steps from `x` towards `y`.
+
+    The more coordinates move, the shorter their steps, or their true fourth derivatives would add up to as much.
+    """
+    shares = np.linspace(0, 0.02, 5) / max(int(np.sum(x != y)), 1) ** 0.5
+    values = np.array([probe.log_p(x + (y - x) * share) for share in shares])
     if abs(values @ [1, -4, 6, -4, 1]) > probe.tolerance / 5:
         raise Unmeasurable("log_joint is too noisy to measure against, as in float32")
     if probe.user.rounding_at(probe.params(x), probe.case.data) > MOST_ROUNDING:

@@ -76,11 +76,13 @@ def transitions(attempt: Attempt, most_runs: int = MOST_RUNS) -> Transitions | N
     size = "matrix", probe.depth, len(probe.x)
     if (len(probe.x) > MOST_COORDINATES and not probe.depth) or size in attempt.steering.dead_ends:
         return None
-    try:
-        return _follow(attempt, most_runs)
-    except TooMany:
-        attempt.steering.dead_ends.add(size)
-        return None
+    if Transitions not in attempt.measured:
+        try:
+            attempt.measured[Transitions] = _follow(attempt, most_runs)
+        except TooMany:
+            attempt.steering.dead_ends.add(size)
+    found: Transitions | None = attempt.measured.get(Transitions)
+    return found
 
 
 def _follow(attempt: Attempt, most_runs: int) -> Transitions | None:

@@ -16,7 +16,7 @@ from mcmcdebug.audit.result import Audit
 from mcmcdebug.audit.trial import HARMLESS, Gap, Trial
 from mcmcdebug.checks.check import Check, Explanation, Sides
 from mcmcdebug.checks.faults import leads
-from mcmcdebug.core.errors import UsageError
+from mcmcdebug.core.errors import OutOfTime, UsageError
 from mcmcdebug.core.marks import Line, marked_source
 from mcmcdebug.core.results import Comparison, Entry, Record, Witness
 from mcmcdebug.core.values import Case, quoted
@@ -112,7 +112,11 @@ def _records(context: Context, structure: SamplerStructure, result: Audit) -> It
 def _settled(context: Context, structure: SamplerStructure, result: Audit, together: str) -> Iterator[Record]:
     """Put an error before the test of the whole, unless it stands by itself."""
     group, seen = result.group, _difference(context, structure, result, result.proofs)
-    ruling = leads.settle(context, _lead(result, seen))
+    try:
+        ruling = leads.settle(context, _lead(result, seen))
+    except (OutOfTime, KeyboardInterrupt):
+        yield replace(seen, witness=Witness("law", "the run was stopped while the whole sampler was being tested"))
+        raise
     if ruling.result == "cleared":
         yield Entry(group.name, "skipped", f"not audited: it differs from {context.terms.density}, but {ruling.text}")
         yield replace(seen, agrees=None, plots=())

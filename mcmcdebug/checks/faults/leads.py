@@ -82,6 +82,8 @@ def settle(context: Context, lead: Lead) -> Ruling:
     # Where the rest of the sweep can only dilute an error, the group's own test is the sharper one.
     whole = structure.sweep if excuse or len(structure.groups) == 1 else lead.group
     test = _by_own_chains if not context.user.simulated else _by_long_runs if beyond else _by_sweeps
+    if test is not _by_sweeps:  # so it may take many of the user's own runs
+        context.progress.found(f"so far: `{lead.group.name}` seems wrong alone; long runs will test the whole sampler")
     try:
         ruling = test(context, lead, whole)
     except Skip as reason:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import mcmcdebug as md
+from mcmcdebug.checks.faults import leads
+from mcmcdebug.core.errors import OutOfTime
 from tests.specimens import specimen
 from tests.specimens.reasons import GROUPS, REASONS, draw_theta
 from tests.without_small_tests import without_small_tests  # noqa: F401
@@ -92,3 +94,37 @@ def test_a_step_that_integrates_a_simplex_out_is_right():
 
     sampler = md.Sampler([draw_z, draw_weights])
     assert md.check(md.Model(simulate, log_joint), sampler, only="audit,invariance", effort="quick").verdict == "pass"
+
+
+@pytest.mark.parametrize("stop", [OutOfTime, KeyboardInterrupt])
+def test_a_lead_is_reported_though_the_run_is_stopped_before_it_is_settled(monkeypatch, stop):
+    def sweep(p, y, rng):
+        mu = rng.normal(p["theta"].sum() / 4, 2.0)
+        return {"mu": mu} | draw_theta({"mu": mu}, y, rng)
+
+    def stopped(*_):
+        raise stop
+
+    monkeypatch.setattr(leads, "_by_sweeps", stopped)
+    report = check(GROUPS, md.Sampler([sweep]), only="audit")
+    [lead] = report.findings
+    assert (report.verdict, lead.severity, lead.variables, len(lead.tables)) == ("inconclusive", "warning", ("mu",), 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "kinds"), [(2.5, []), (2.0, ["law"])])
+def test_a_block_of_thousands_is_measured_whole_so_that_its_error_stands_alone(shape, kinds):
+    def simulate(rng):
+        return {"w": rng.gamma(2.5, size=5000), "x": rng.normal()}, None
+
+    def log_joint(p, _):
+        return np.sum(1.5 * np.log(p["w"]) - p["w"]) - p["x"] ** 2 / 2
+
+    def draw_w(p, _, rng):
+        return {"w": rng.gamma(shape, size=5000)}
+
+    def draw_x(p, _, rng):
+        return {"x": rng.normal()}
+
+    report = check(md.Model(simulate, log_joint), md.Sampler([draw_w, draw_x]), only="audit")
+    assert [finding.witness.kind for finding in report.findings] == kinds
