@@ -7,6 +7,7 @@ a probit Gibbs sampler that draws 200 latent values one by one.
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -111,6 +112,7 @@ MADE_UP = {
 
 def cost(package: Path, file: Path, flags: list[str]) -> tuple[float, float, int]:
     """Return the CPU seconds, the peak memory in MB and the exit code of one check."""
+    compileall.compile_dir(package / "mcmcdebug", quiet=1)  # as pip does, even where Python may not write bytecode
     command = [sys.executable, "-m", "mcmcdebug", "check", file.name, *flags]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=file.parent, env=os.environ | {"PYTHONPATH": str(package)}, **quiet) as process:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcmcdebug.audit.measure import calculus, margins
 from mcmcdebug.audit.measure.draw_roles import Roles
-from mcmcdebug.audit.measure.probe import Missed, Probe, Refuted, Rejected, Unauditable, Unmeasurable
+from mcmcdebug.audit.measure.probe import DEAR, Missed, Probe, Refuted, Rejected, Unauditable, Unmeasurable
 from mcmcdebug.audit.rules import direct, steps
 from mcmcdebug.audit.rules.matrix import SLIGHT
 from mcmcdebug.audit.rules.registry import RULES
@@ -71,7 +71,7 @@ class Steering:
         self._longest = max(self._longest, len(trace.draws))
         probe.most_draws = ENDLESS * (self._longest + ENDLESS)
         self.roles.learn(probe, [(tape, trace)])
-        return Attempt(self, probe, tape, trace, rng, turn, picture)
+        return Attempt(self, probe, tape, trace, rng, turn, picture and self._longest <= DEAR)
 
     def trial(self, attempt: Attempt) -> Trial:
         """Return the first pass or proof that a rule gives, or else the first doubtful error.

@@ -1,12 +1,15 @@
 """The audit spends its calls where a verdict needs them. They are counted, and not timed."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 import mcmcdebug as md
+from mcmcdebug.audit.measure import paths
+from mcmcdebug.audit.rules import matrix
 from tests.specimens import specimen
 from tests.specimens.tricky import TRICKY
 
@@ -73,3 +76,36 @@ def test_a_step_that_draws_thousands_of_values_one_by_one_gets_a_verdict(sd, sta
     model = md.Model(lambda rng: ({"z": rng.normal(size=2000)}, None), lambda params, _: -params["z"] @ params["z"] / 2)
     report = md.check(model, md.Sampler([step]), only="audit", effort="quick")
     assert [entry.status for entry in report.checks[0].entries] == [status]
+
+
+def spins(count, flips):
+    """Independent spins, and a call of so many flips at random sites whose ratio lacks its factor of two."""
+
+    def flip(params, _, rng):
+        s = params["s"]
+        for _ in range(flips):
+            i = rng.integers(count)
+            if rng.random() < np.exp(-0.5 * s[i]):
+                s[i] *= -1
+
+    def simulate(rng):
+        return {"s": np.where(rng.random(count) < expit(1.0), 1, -1)}, None
+
+    return md.Model(simulate, lambda params, _: 0.5 * params["s"].sum()), md.Sampler([flip])
+
+
+def test_the_rules_share_the_transition_matrix_of_a_state(monkeypatch):
+    probes, follow = [], matrix._follow
+    monkeypatch.setattr(matrix, "_follow", lambda attempt, most: probes.append(attempt.probe) or follow(attempt, most))
+    assert md.check(*spins(3, 1), only="audit", fail_fast=True).verdict == "fail"
+    assert 0 < len(probes) == len(set(probes))
+
+
+@pytest.mark.slow
+def test_the_paths_of_a_call_that_draws_very_often_are_given_up_after_few_calls(monkeypatch):
+    runs, run = Counter(), paths.Explorer._run
+    monkeypatch.setattr(paths, "DEAR", 200)
+    monkeypatch.setattr(paths.Explorer, "_run", lambda self, *args: runs.update([self]) or run(self, *args))
+    md.check(*spins(400, 500), only="audit", effort="quick", fail_fast=True)
+    assert runs
+    assert all(count <= 1 + explorer.budget / 5 for explorer, count in runs.items())

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mcmcdebug.audit.measure.draw_roles import Roles
-from mcmcdebug.audit.measure.probe import NOISE, Probe, Trace, Unmeasurable
+from mcmcdebug.audit.measure.probe import DEAR, NOISE, Probe, Trace, Unmeasurable
 from mcmcdebug.core.values import Floats
 from mcmcdebug.tape.draw import Key
 from mcmcdebug.tape.tape import Tape
@@ -160,7 +160,7 @@ class Explorer:
         return intervals
 
     def _run(self, x: Floats, tape: Tape) -> Trace:
-        self.calls += 1
+        self.calls += 1 + len(self.probe.redirect.recorder.draws) // DEAR
         if self.calls > self.budget:
             raise TooMany
         trace = self.probe.run(x, tape)

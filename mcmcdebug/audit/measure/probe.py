@@ -32,6 +32,8 @@ SINGLE_TOLERANCE = 2e-2
 NOISE = 2e-5
 # A loop that steering has made endless is stopped after this many draws, or fewer once its usual length is known.
 MOST_DRAWS = 20_000
+# A call that draws more often than this is dear: it counts as several, and none is spent on a plot.
+DEAR = 1000
 
 
 class Unauditable(Exception):
