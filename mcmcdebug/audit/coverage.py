@@ -92,8 +92,8 @@ def _in_old_age(context: Context, steering: Steering, young: Audit, found: Aging
 
 def _with_branches(context: Context, steering: Steering, audit: Audit, starts: Iterable[Start], *, late: int) -> Audit:
     met = set().union(*(_path(steering, Start(t.probe.case, t.probe.memory, t.tape)) for t in _spread(audit.trials)))
-    may_pick = any(_may_pick_code(steering, trial) for trial in audit.trials)
-    if not may_pick and not _may_branch_off({line for line in met if isinstance(line, Line)}):
+    is_direct = all(trial.rule.name == direct.RULE.name for trial in audit.trials)  # so no draw picks the code to run
+    if is_direct and not _may_branch_off({line for line in met if isinstance(line, Line)}):
         # A late call may still go elsewhere, as by `moves[i % 3]()`. Those come first.
         audit, starts = replace(audit, states=max(audit.states, ENOUGH_STATES * (not audit.size))), islice(starts, late)
     unmet: dict[frozenset[Hashable], list[Start]] = {}
@@ -117,13 +117,6 @@ def _with_branches(context: Context, steering: Steering, audit: Audit, starts: I
             lines = [each.number for each in new if isinstance(each, Line)]
             audit = replace(audit, unmet=[*audit.unmet, f"the branch at line {min(lines)}" if lines else "a rare draw"])
     return audit
-
-
-def _may_pick_code(steering: Steering, trial: Trial) -> bool:
-    """Tell whether a draw could choose the move, as in ``move = rng.choice(moves)``. A call's last draw cannot."""
-    if trial.stepwise:  # it holds the draws of one step only
-        return trial.rule.name != direct.RULE.name
-    return not all(map(steering.roles.is_value, trial.draws[:-1]))
 
 
 def _branch(context: Context, steering: Steering, audit: Audit, found: Sequence[Start]) -> Audit:

@@ -45,8 +45,6 @@ class Tape:
 
     def take(self, site: int, start: int, count: int) -> Floats:
         """Return consecutive scores of one site."""
-        if count == 1 and (site, start) in self.entries:
-            return np.array([self.entries[site, start]])
         if site in self.fills:
             scores = np.full(count, self.fills[site])
         else:

@@ -93,9 +93,8 @@ class Splice:
         start = self._opened * _STRIDE + self._drawn[draw.site]
         self._drawn[draw.site] += draw.size
         # `replace` would be slow, and this is done for every draw of every other step.
-        shifted = Draw(
-            draw.law, draw.arguments, draw.shape, draw.site, start, draw.size, draw.place, offset=draw.offset
-        )
+        shifted = Draw(draw.law, draw.arguments, draw.shape, draw.site, start, draw.size, draw.place)
+        shifted.offset = draw.offset
         return (self.before if self._opened <= window.number else self.after)(shifted)
 
     def _by_element(self, draw: Draw, window: Elements) -> Floats:

@@ -214,7 +214,7 @@ class Guard:
             return OutOfTime()
         error = hang(call.name, call.allowed, users_frames(frames).rstrip(), was_quick=call.was_quick)
         # A helper that was called after the time ran out does return: the loop that cannot end is further out.
-        earlier = self._overdue_in.get(call, set())
+        earlier = self._overdue_in.pop(call, set())
         error.lines = users_lines([(frame, line) for frame, line in frames if frame in earlier]) or users_lines(frames)
         return error
 
@@ -225,8 +225,8 @@ class Guard:
     def _watch(self, done: threading.Event, thread: threading.Thread, interrupt: Callable[[], object]) -> None:
         while not done.wait(_TICK):
             if not ((call := self._running) and self._overdue()):
-                self._overdue_in = {}
-            elif call.allowed < _COMPILING * self.timeout and _is_compiling(thread) and self._running is call:
+                continue
+            if call.allowed < _COMPILING * self.timeout and _is_compiling(thread) and self._running is call:
                 self._begin(call._replace(allowed=_COMPILING * self.timeout, was_quick=False))
             elif call not in self._overdue_in:
                 self._overdue_in = {call: {frame for frame, _ in _stack(thread)}}
