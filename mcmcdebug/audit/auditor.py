@@ -242,7 +242,8 @@ def _is_enough(context: Context, result: Audit, attempts: int, spent: float) -> 
     if result.unmeasured > MOST_MISSED + count or attempts > 4 * (MOST_MISSED + count):
         return True
     if result.proofs or (count < FEWEST and result.agrees is None and not result.failures):
-        return spent > CHASE_EFFORT and not count == attempts < FEWEST  # a step over much data gets its verdict too
+        is_on_course = count == attempts and count < FEWEST  # then it gets its verdict, however dear its calls are
+        return spent > CHASE_EFFORT and not is_on_course
     if result.failures and not result.agrees:
         return len(result.failures) >= MOST_DOUBTED or spent > NARROW_EFFORT
     if any(trial.harmless for trial in result.trials):  # it may be so only where the outcome is all but sure

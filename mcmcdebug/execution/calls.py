@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 # A fit is a whole run of many updates, so it gets this many times the time of one call.
 FIT_PATIENCE = 30
-# Numbers below the first have underflowed, and whole ones up to the second may be labels. Neither is rounded.
+# Numbers below the first have underflowed, and whole ones up to the second may be labels. Both are left alone.
 _TINY, _LARGEST_LABEL = 1e-300, 100
 
 TOO_NARROW = "the posterior is too narrow for floats to hold; if the model fits the data exactly, it may be improper"

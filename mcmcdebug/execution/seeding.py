@@ -83,7 +83,7 @@ class SelfSeeding:
         ``simulate`` they are left alone: there is one data set, and no way to tell which seed fixes a design.
         """
         if self.by_fit is None:
-            self.by_fit = user.simulated and user.model.simulate is not None and _repeats_its_noise(user, data)
+            self.by_fit = user.model.lacks != "simulate" and _repeats_its_noise(user, data)
             self.kept = _seeds_of_simulate(user) if self.by_fit else frozenset()
             if self.by_fit and _uses_jax(user):
                 self._require_fresh_keys(user, data)

@@ -29,10 +29,10 @@ from mcmcdebug.loops.state.places import Place, Scope
 from mcmcdebug.loops.state.wanted import Wanted
 from mcmcdebug.source import syntax
 
-# Passes after which a loop is taken for the main one: if it has moved every param; if it has moved some; and in any
-# case. A loop inside another must wait for the last, since the outer one may be the sweep.
+# Passes after which a loop is taken for the main one: if it has moved every param; if it has moved some; and if it has
+# moved none. A loop inside another must wait for the last, since the outer one may be the sweep.
 CLEAR, LIKELY, ENDLESS = 12, 200, 1500
-# A loop over the data may be longer still. As it is run again and again, it cannot take this many seconds.
+# A loop over the data may be longer still, so one that has not moved every param must also take this many seconds.
 PATIENCE = 3.0
 # An inner loop begins many times. Only its first runs are looked at.
 _RUNS_OF_A_LOOP = 2
@@ -261,9 +261,10 @@ class _Survey:
         if visit.ended and visit.outer:
             return moved >= expected and visit.passes >= CLEAR and visit.loop not in self.continued
         if any(outer.passes < visit.passes - 2 for outer in visit.outer):
+            if knows_params and moved >= expected:  # with no shapes, a long vector looks like a history
+                return visit.passes >= ENDLESS
             is_search = not moved and (found or isinstance(visit.loop.node, ast.While))  # such as a slice step's
-            is_plain = knows_params and moved >= expected  # with no shapes, a long vector looks like a history
-            return visit.passes >= ENDLESS if is_plain else visit.is_endless and not is_search
+            return visit.is_endless and not is_search
         if moved >= expected:
             return visit.ended or visit.passes >= CLEAR
         return visit.passes >= LIKELY if moved else visit.is_endless
